@@ -1,0 +1,13 @@
+version: 1
+name: 910B4
+soc_name: Ascend910B4
+extends: families/a2.yaml
+
+cores:
+  count: {value: 20, unit: cores, source: INI, status: spec}
+  clock_mhz: {value: 1500, unit: MHz, source: INI, status: spec}
+l2:
+  capacity_mib: {value: 96, unit: MiB, source: INI, status: spec}
+hbm:
+  capacity_gib: {value: 32, unit: GiB, source: INI, status: spec}
+  bandwidth_gb_s: {value: 800, unit: GB/s, source: MSM, status: assumed}

@@ -1,0 +1,9 @@
+version: 1
+name: 950PR-28
+soc_name: Ascend950PR_9579
+extends: 950PR
+
+cores:
+  count: {value: 28, unit: cores, source: INI, status: spec}
+aicpu:
+  threads: {value: 7, unit: threads, source: INI, status: spec}

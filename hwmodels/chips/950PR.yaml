@@ -1,0 +1,8 @@
+version: 1
+name: 950PR
+soc_name: Ascend950PR_9589
+extends: families/a5.yaml
+
+hbm:
+  capacity_gib: {value: 128, unit: GiB, source: INI, status: spec}
+  bandwidth_gb_s: {value: 1600, unit: GB/s, source: PRACTICE, status: spec}

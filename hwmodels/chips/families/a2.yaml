@@ -1,0 +1,59 @@
+# The core of the 910B (A2), which is also one die of the 910C (A3). It has no path from L0C to UB.
+version: 1
+extends: common.yaml
+
+buffers:
+  l0c_kib: {value: 128, unit: KiB, source: INI, status: spec}
+  ub_kib: {value: 192, unit: KiB, source: INI, status: spec}
+cube:
+  fp32_macs_per_cycle: {value: 1024, unit: MAC/cycle, source: DEVKIT, status: spec}
+vector:
+  start_cycles: {value: 25, unit: cycles, source: PTO (910B3), status: measured}
+  ragged_cycles: {value: 16, unit: cycles, source: PTO (910B3), status: measured}
+  binary_cycles: {value: 2, unit: cycles, source: PTO (910B3), status: measured}
+  unary_cycles: {value: 1, unit: cycles, source: PTO (910B3), status: measured}
+  div_cycles: {value: 4, unit: cycles, source: PTO (910B3), status: measured}
+l1_to_l0a:
+  bytes_per_cycle: {value: 256, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 28, unit: cycles, source: DEVKIT, status: spec}
+l1_to_l0b:
+  bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 28, unit: cycles, source: DEVKIT, status: spec}
+gm_to_l1:
+  rate_gb_s: {value: 270, unit: GiB/s, source: KPP (910B1), status: measured}
+  latency_ns: {value: 96, unit: ns, source: KPP (time of 1 KiB), status: measured}
+gm_to_ub:
+  rate_gb_s: {value: 187, unit: GiB/s, source: KPP (910B3), status: measured}
+  latency_ns: {value: 131, unit: ns, source: KPP (time of 1 KiB), status: measured}
+ub_to_gm:
+  rate_gb_s: {value: 110, unit: GiB/s, source: KPP (910B1), status: measured}
+  latency_ns: {value: 84, unit: ns, source: KPP (time of 1 KiB), status: measured}
+l0c_to_gm:
+  rate_gb_s: {value: 200, unit: GiB/s, source: KPP (910B1), status: measured}
+  latency_ns: {value: 46, unit: ns, source: KPP (time of 1 KiB), status: measured}
+gm:
+  granule_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
+  transfer_gap_ns: {value: 8, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
+l2:
+  capacity_mib: {value: 192, unit: MiB, source: INI, status: spec}
+  bandwidth_gb_s: {value: 4600, unit: GB/s, source: VG (reads), status: measured}
+hbm:
+  capacity_gib: {value: 64, unit: GiB, source: INI, status: spec}
+  bandwidth_gb_s: {value: 1530, unit: GB/s, source: VG (reads), status: measured}
+  core_rate_gb_s: {value: 140, unit: GB/s, source: VG, status: measured}
+  miss_latency_ns: {value: 110, unit: ns, source: VG (231 less 121), status: measured}
+sync:
+  cross_core_flag_ns: {value: 573, unit: ns, source: MS, status: measured}
+launch:
+  task_gap_us: {value: 0.94, unit: us, source: MS, status: measured}
+  kernel_start_us: {value: 1.7, unit: us, source: MS (minimal kernel), status: measured}
+aicpu:
+  signal_ns: {value: 140, unit: ns, source: SIM, status: measured}
+  reply_ns: {value: 600, unit: ns, source: SIM, status: measured}
+host:
+  launch_us: {value: 8.8, unit: us, source: MS, status: measured}
+  event_us: {value: 1.07, unit: us, source: MS, status: measured}
+host_link:
+  h2d_gb_s: {value: 54, unit: GB/s, source: MS (910C), status: assumed}
+  d2h_gb_s: {value: 38, unit: GB/s, source: MS (910C), status: assumed}
+  start_us: {value: 65, unit: us, source: MS (910C), status: assumed}

@@ -1,0 +1,64 @@
+# The core of the 950 (A5). FIX reaches the UBs directly, one at a time or both at once.
+version: 1
+extends: common.yaml
+
+cores:
+  count: {value: 32, unit: cores, source: INI, status: spec}
+  clock_mhz: {value: 1650, unit: MHz, source: INI, status: spec}
+buffers:
+  l0c_kib: {value: 256, unit: KiB, source: INI, status: spec}
+  ub_kib: {value: 248, unit: KiB, source: INI, status: spec}
+cube:
+  fp32_macs_per_cycle: {value: 256, unit: MAC/cycle, source: DEVKIT, status: spec}
+  fp8_macs_per_cycle: {value: 8192, unit: MAC/cycle, source: DEVKIT, status: spec}
+vector:
+  start_cycles: {value: 35, unit: cycles, source: PTO (23 to start and 12 to drain), status: assumed}
+  ragged_cycles: {value: 0, unit: cycles, source: GUESS, status: assumed}
+  binary_cycles: {value: 1, unit: cycles, source: DEVKIT, status: spec}
+  unary_cycles: {value: 1, unit: cycles, source: DEVKIT, status: spec}
+  div_cycles: {value: 4, unit: cycles, source: DEVKIT, status: spec}
+l1_to_l0a:
+  bytes_per_cycle: {value: 256, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 30, unit: cycles, source: DEVKIT, status: spec}
+l1_to_l0b:
+  bytes_per_cycle: {value: 256, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 30, unit: cycles, source: DEVKIT, status: spec}
+l0c_to_ub:
+  bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT (to each UB), status: spec}
+  start_cycles: {value: 26, unit: cycles, source: DEVKIT, status: spec}
+gm_to_l1:
+  rate_gb_s: {value: 186, unit: GiB/s, source: KPP, status: assumed}
+  latency_ns: {value: 84, unit: ns, source: KPP (time of 1 KiB), status: assumed}
+gm_to_ub:
+  rate_gb_s: {value: 94, unit: GiB/s, source: KPP, status: assumed}
+  latency_ns: {value: 131, unit: ns, source: KPP (time of 1 KiB), status: assumed}
+ub_to_gm:
+  rate_gb_s: {value: 73, unit: GiB/s, source: KPP, status: assumed}
+  latency_ns: {value: 167, unit: ns, source: KPP (time of 1 KiB), status: assumed}
+l0c_to_gm:
+  rate_gb_s: {value: 143, unit: GiB/s, source: KPP, status: assumed}
+  latency_ns: {value: 82, unit: ns, source: KPP (time of 1 KiB), status: assumed}
+gm:
+  granule_bytes: {value: 128, unit: B, source: PRACTICE, status: spec}
+  transfer_gap_ns: {value: 22, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
+l2:
+  capacity_mib: {value: 128, unit: MiB, source: INI, status: spec}
+  bandwidth_gb_s: {value: 5200, unit: GB/s, source: PRACTICE, status: spec}
+hbm:
+  core_rate_gb_s: {value: 140, unit: GB/s, source: VG (910B3), status: assumed}
+  miss_latency_ns: {value: 110, unit: ns, source: VG (910B3), status: assumed}
+sync:
+  cross_core_flag_ns: {value: 149, unit: ns, source: MS (mode 2), status: measured}
+launch:
+  task_gap_us: {value: 0.84, unit: us, source: MS, status: measured}
+  kernel_start_us: {value: 1.2, unit: us, source: PRACTICE (empty kernel), status: measured}
+aicpu:
+  signal_ns: {value: 140, unit: ns, source: SIM (910B), status: assumed}
+  reply_ns: {value: 600, unit: ns, source: SIM (910B), status: assumed}
+host:
+  launch_us: {value: 8.1, unit: us, source: MS, status: measured}
+  event_us: {value: 0.73, unit: us, source: MS, status: measured}
+host_link:
+  h2d_gb_s: {value: 41, unit: GB/s, source: MS (noisy), status: measured}
+  d2h_gb_s: {value: 43, unit: GB/s, source: MS, status: measured}
+  start_us: {value: 38, unit: us, source: MS (noisy), status: measured}

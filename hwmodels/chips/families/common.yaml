@@ -1,0 +1,38 @@
+# What the 910B, 910C and 950 share. `assumed` marks a constant from someone's estimator, a figure
+# carried over from another chip, or our own guess where nothing is published.
+version: 1
+sources:
+  INI: hicann/runtime, src/platform/platform_config
+  DEVKIT: mirror-cann/asc-devkit@82b89a1, API reference, architecture guide and tests/perf
+  PRACTICE: mirror-cann/asc-devkit@82b89a1, best-practice samples and operator guide
+  PYPTO: hicann/pypto@883e7df, framework/src/cost_model
+  PTO: hw-native-sys/pto-isa, include/pto/costmodel
+  KPP: Ascend/mskpp, csrc/prof_data/resource910b.cpp
+  MSM: Ascend/msmodeling, tensor_cast/device.py
+  MS: mindie-agent/sim@c37960b, data/primitives (third party)
+  VG: VirtualGPU/VirtualGPU, profiles/ascend910b3.json (third party)
+  SIM: hw-native-sys/simpler, docs/hardware/mmio-performance.md
+  GUESS: no published figure
+
+buffers:
+  l1_kib: {value: 512, unit: KiB, source: INI, status: spec}
+  l0a_kib: {value: 64, unit: KiB, source: INI, status: spec}
+  l0b_kib: {value: 64, unit: KiB, source: INI, status: spec}
+scalar:
+  issue_cycles: {value: 4, unit: cycles, source: GUESS, status: assumed}
+cube:
+  start_cycles: {value: 6, unit: cycles, source: PTO, status: assumed}
+  fp16_macs_per_cycle: {value: 4096, unit: MAC/cycle, source: DEVKIT, status: spec}
+  int8_macs_per_cycle: {value: 8192, unit: MAC/cycle, source: DEVKIT, status: spec}
+fix:
+  elements_per_cycle: {value: 64, unit: elements/cycle, source: DEVKIT, status: spec}
+  unit_flag_bytes: {value: 512, unit: B, source: DEVKIT, status: spec}
+l2:
+  line_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
+sync:
+  pipe_flag_ns: {value: 2.4, unit: ns, source: MS, status: measured}
+aicpu:
+  threads: {value: 6, unit: threads, source: INI, status: spec}
+  launch_us: {value: 2, unit: us, source: GUESS, status: assumed}
+  dispatch_ns: {value: 111, unit: ns, source: PYPTO (200 cycles at 1.8 GHz), status: assumed}
+  complete_ns: {value: 350, unit: ns, source: PYPTO (630 cycles at 1.8 GHz), status: assumed}

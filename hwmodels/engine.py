@@ -1,0 +1,57 @@
+"""SimPy's event loop in integer picoseconds, with its three traps closed.
+
+SimPy returns quietly when every process is stuck, rebuilds exceptions from their `args`, and
+accepts a NaN delay. Here a caller sees the stall, gets the original exception, and delays are integers.
+"""
+
+import operator
+from collections.abc import Callable, Generator
+from typing import Any
+
+import simpy
+from simpy.core import EmptySchedule
+
+Steps = Generator[simpy.Event, Any, None]
+
+
+class Engine(simpy.Environment):
+    def __init__(self) -> None:
+        super().__init__(0)
+        self._failure: BaseException | None = None
+        # Whatever can block registers a way to say what it waits for, until it is done.
+        self.blockers: dict[Callable[[], list[str]], None] = {}
+
+    @property
+    def now_ps(self) -> int:
+        return self._now  # type: ignore[return-value]
+
+    def after(self, delay_ps: int) -> simpy.Timeout:
+        return simpy.Timeout(self, operator.index(delay_ps))
+
+    def spawn(self, steps: Steps) -> simpy.Process:
+        """Start a process. An exception in it ends `run_until` as it is."""
+        return self.process(self._guarded(steps))
+
+    def _guarded(self, steps: Steps) -> Steps:
+        try:
+            yield from steps
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._failure = self._failure or error
+            yield self.event()
+
+    def run_until(self, reached: Callable[[], object]) -> bool:
+        """Process events until `reached()` holds. False if nothing is left to happen before that."""
+        try:
+            while self._failure is None and not reached():
+                self.step()
+        except EmptySchedule:
+            return False
+        if self._failure is not None:
+            raise self._failure
+        return True
+
+    def waits(self) -> list[str]:
+        """Who waits for what, a line each."""
+        return [line for describe in self.blockers for line in describe()]

@@ -1,0 +1,92 @@
+"""Every figure that describes a chip: its key, unit, meaning and the values it may take."""
+
+from dataclasses import dataclass
+
+from hwmodels.units import convert
+
+
+@dataclass(frozen=True)
+class FigureSpec:
+    unit: str
+    meaning: str
+    whole: bool = False
+    zero_ok: bool = False  # A cost may be zero; a rate or a size may not.
+    optional: bool = False  # A chip without the figure lacks the feature.
+    most: float = 1e9
+
+    def check(self, given: object) -> float:
+        """`given` as a value of this figure. Raises ValueError with the reason."""
+        value = convert(given, self.unit)
+        if value < 0 or (value < 1e-6 and not self.zero_ok):
+            raise ValueError(f"found {given}, needs {'zero or more' if self.zero_ok else 'more than zero'}")
+        if value > self.most:
+            raise ValueError(f"found {given}, needs at most {self.most:g} {self.unit}")
+        if self.whole and value != int(value):
+            raise ValueError(f"found {given}, needs a whole number of {self.unit}")
+        return int(value) if self.whole else value
+
+
+def _cost(unit: str, meaning: str, optional: bool = False) -> FigureSpec:
+    return FigureSpec(unit, meaning, zero_ok=True, optional=optional)
+
+
+def _size(unit: str, meaning: str, most: float = 1 << 20) -> FigureSpec:
+    return FigureSpec(unit, meaning, whole=True, most=most)
+
+
+FIGURES: dict[str, FigureSpec] = {
+    "cores.count": _size("cores", "cube cores; each has two vector cores", most=1024),
+    "cores.clock_mhz": FigureSpec("MHz", "clock of the cube and vector cores"),
+    "buffers.l1_kib": _size("KiB", "L1 of one cube core"),
+    "buffers.l0a_kib": _size("KiB", "L0A of one cube core"),
+    "buffers.l0b_kib": _size("KiB", "L0B of one cube core"),
+    "buffers.l0c_kib": _size("KiB", "L0C of one cube core"),
+    "buffers.ub_kib": _size("KiB", "UB of one vector core"),
+    "scalar.issue_cycles": _cost("cycles", "S issues one instruction"),
+    "cube.start_cycles": _cost("cycles", "fixed cost of one mmad"),
+    "cube.fp16_macs_per_cycle": FigureSpec("MAC/cycle", "cube rate in fp16 and bf16"),
+    "cube.fp32_macs_per_cycle": FigureSpec("MAC/cycle", "cube rate in fp32"),
+    "cube.int8_macs_per_cycle": FigureSpec("MAC/cycle", "cube rate in int8"),
+    "cube.fp8_macs_per_cycle": FigureSpec("MAC/cycle", "cube rate in fp8", optional=True),
+    "vector.start_cycles": _cost("cycles", "fixed cost of one vector instruction"),
+    "vector.ragged_cycles": _cost("cycles", "extra cost when the last 256 B repeat is partial"),
+    "vector.binary_cycles": FigureSpec("cycles", "256 B of add, mul and the like on two tensors"),
+    "vector.unary_cycles": FigureSpec("cycles", "256 B of one tensor, alone or with a scalar"),
+    "vector.div_cycles": FigureSpec("cycles", "256 B of div"),
+    "fix.elements_per_cycle": FigureSpec("elements/cycle", "most that FIX sends to one destination"),
+    "fix.unit_flag_bytes": _size("B", "block in which FIX follows the cube under unitFlag"),
+}
+for _path, _optional in {"l1_to_l0a": False, "l1_to_l0b": False, "l0c_to_ub": True}.items():
+    _name = _path.upper().replace("_TO_", " to ")
+    FIGURES[f"{_path}.bytes_per_cycle"] = FigureSpec("B/cycle", f"rate of {_name}", optional=_optional)
+    FIGURES[f"{_path}.start_cycles"] = _cost("cycles", f"fixed cost of {_name}", _optional)
+for _path in ("gm_to_l1", "gm_to_ub", "ub_to_gm", "l0c_to_gm"):
+    _name = _path.upper().replace("_TO_", " to ")
+    FIGURES[f"{_path}.rate_gb_s"] = FigureSpec("GB/s", f"most that one core moves from {_name}")
+    FIGURES[f"{_path}.latency_ns"] = _cost("ns", f"request to first data, {_name}")
+FIGURES |= {
+    "gm.granule_bytes": _size("B", "bursts to and from global memory occupy whole granules"),
+    "gm.transfer_gap_ns": _cost("ns", "pause between back-to-back transfers of one pipe"),
+    "l2.capacity_mib": FigureSpec("MiB", "L2 of the chip", most=1 << 20),
+    "l2.line_bytes": _size("B", "unit in which L2 holds and fetches data"),
+    "l2.bandwidth_gb_s": FigureSpec("GB/s", "L2, shared by all cores"),
+    "hbm.capacity_gib": FigureSpec("GiB", "device memory", most=1024),
+    "hbm.bandwidth_gb_s": FigureSpec("GB/s", "HBM, shared by reads and writes"),
+    "hbm.core_rate_gb_s": FigureSpec("GB/s", "most that one pipe reads past L2"),
+    "hbm.miss_latency_ns": _cost("ns", "extra latency of a read that misses L2"),
+    "sync.pipe_flag_ns": _cost("ns", "a flag between two pipes of one core"),
+    "sync.cross_core_flag_ns": _cost("ns", "a flag between a cube core and its vector cores"),
+    "launch.task_gap_us": _cost("us", "a stream fetches its next task"),
+    "launch.kernel_start_us": _cost("us", "a kernel's start, before its first block"),
+    "aicpu.threads": _size("threads", "AICPU threads", most=1024),
+    "aicpu.launch_us": _cost("us", "an AICPU program's start"),
+    "aicpu.dispatch_ns": _cost("ns", "a thread picks a task and a core"),
+    "aicpu.signal_ns": _cost("ns", "AICPU to core"),
+    "aicpu.reply_ns": _cost("ns", "core to AICPU"),
+    "aicpu.complete_ns": _cost("ns", "a thread retires a task and readies its successors"),
+    "host.launch_us": _cost("us", "the host submits one task"),
+    "host.event_us": _cost("us", "the host submits an event record or wait"),
+    "host_link.h2d_gb_s": FigureSpec("GB/s", "host to device"),
+    "host_link.d2h_gb_s": FigureSpec("GB/s", "device to host"),
+    "host_link.start_us": _cost("us", "fixed cost of one copy"),
+}

@@ -1,0 +1,116 @@
+"""Which lines of global memory are in L2.
+
+The policy is least recently used, fully associative and write-back. A write takes lines without
+fetching them; dirty lines reach HBM when they are evicted, at the cost of the access that evicts them.
+Recency is kept per access, not per line, so an access of any size takes a few array operations.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Lines = NDArray[np.int32]
+
+
+class Traffic(NamedTuple):
+    """What one access costs HBM."""
+
+    fetched_bytes: int
+    written_back_bytes: int
+
+
+class L2Cache:
+    def __init__(self, capacity_bytes: int, line_bytes: int) -> None:
+        self._capacity_lines = capacity_bytes // line_bytes
+        self._line_bytes = line_bytes
+        # Each line holds the stamp of its last access: even if clean, odd if dirty, 0 if never cached.
+        self._stamps: dict[Hashable, Lines] = {}
+        self._lines_of_stamp = [0, 0]
+        self._oldest = 2
+        self._resident_lines = 0
+
+    def access(
+        self, block: Hashable, block_bytes: int, offset: int, runs: list[tuple[int, int]], write: bool
+    ) -> Traffic:
+        """Read or write a region of one block of memory.
+
+        `runs` lists (count, stride in bytes) from the outermost axis in, and ends with (bytes, 1).
+        """
+        if block not in self._stamps:
+            self._stamps[block] = np.zeros(-(-block_bytes // self._line_bytes), np.int32)
+        stamps, index = self._select(self._stamps[block], offset, runs)
+        old = stamps[index]
+        hits, dirty_hits = self._release(old)
+        clean = len(self._lines_of_stamp)
+        dirty = old.size if write else dirty_hits
+        if 0 < dirty < old.size:
+            stamps[index] = clean + ((old >= self._oldest) & (old & 1 == 1))
+        else:
+            stamps[index] = clean + (dirty > 0)
+        self._lines_of_stamp += (old.size - dirty, dirty)
+        self._resident_lines += old.size
+        fetched = 0 if write else old.size - hits
+        return Traffic(fetched * self._line_bytes, self._evict() * self._line_bytes)
+
+    def invalidate(self, block: Hashable, offset: int, nbytes: int) -> None:
+        """Drop a range that has been overwritten in HBM, or freed."""
+        if block in self._stamps and nbytes:
+            stamps, index = self._select(self._stamps[block], offset, [(nbytes, 1)])
+            self._release(stamps[index])
+            stamps[index] = 0
+
+    def _select(
+        self, stamps: Lines, offset: int, runs: list[tuple[int, int]]
+    ) -> tuple[Lines, slice | NDArray[np.int64]]:
+        """An array and an index into it that pick each line of the region once."""
+        line = self._line_bytes
+        *outer, (burst, _) = runs
+        first = offset // line
+        width = (offset + burst - 1) // line - first + 1
+        if not outer:
+            return stamps, slice(first, first + width)
+        if len(outer) == 1:
+            rows, stride = outer[0]
+            if stride - burst < line:
+                return stamps, slice(first, (offset + (rows - 1) * stride + burst - 1) // line + 1)
+            if stride % line == 0:
+                strides = (stride // line * stamps.itemsize, stamps.itemsize)
+                return np.ndarray((rows, width), np.int32, stamps, first * stamps.itemsize, strides), slice(None)
+        starts = np.array([offset])
+        for count, stride in outer:
+            starts = (starts[:, None] + np.arange(count) * stride).ravel()
+        lines = starts[:, None] // line + np.arange(burst // line + 2)
+        return stamps, np.unique(lines[lines <= (starts[:, None] + burst - 1) // line])
+
+    def _release(self, old: Lines) -> tuple[int, int]:
+        """Take these lines out of the cache. Returns how many were in it, and how many of those dirty."""
+        newest = int(old.max())
+        if newest < self._oldest:
+            return 0, 0
+        if int(old.min()) == newest:
+            found = [(newest, old.size)]
+        else:
+            stamps, counts = np.unique(old, return_counts=True)
+            found = list(zip(stamps.tolist(), counts.tolist(), strict=True))
+        hits = dirty = 0
+        for stamp, count in found:
+            # The oldest access may be evicted in part; what remains of it is taken to be these lines.
+            count = min(count, self._lines_of_stamp[stamp])
+            self._lines_of_stamp[stamp] -= count
+            hits += count
+            dirty += count * (stamp & 1)
+        self._resident_lines -= hits
+        return hits, dirty
+
+    def _evict(self) -> int:
+        written_back = 0
+        while (excess := self._resident_lines - self._capacity_lines) > 0:
+            count = min(excess, self._lines_of_stamp[self._oldest])
+            self._lines_of_stamp[self._oldest] -= count
+            self._resident_lines -= count
+            written_back += count * (self._oldest & 1)
+            if count < excess:
+                self._oldest += 1
+        return written_back

@@ -1,0 +1,53 @@
+"""The resources of one device. Each is built on first use, so a large cluster pays only for what it touches."""
+
+from functools import cached_property
+
+import simpy
+
+from hwmodels.chip import Chip, bytes_per_ps
+from hwmodels.cores import CorePool
+from hwmodels.engine import Engine
+from hwmodels.l2 import L2Cache
+from hwmodels.sharing import Bandwidth
+
+
+class Npu:
+    def __init__(self, engine: Engine, chip: Chip) -> None:
+        self._engine = engine
+        self._chip = chip
+        self.bandwidths: list[Bandwidth] = []
+
+    def _bandwidth(self, name: str, key: str) -> Bandwidth:
+        self.bandwidths.append(Bandwidth(name, bytes_per_ps(self._chip, key)))
+        return self.bandwidths[-1]
+
+    @cached_property
+    def cores(self) -> CorePool:
+        return CorePool(self._engine, self._chip)
+
+    @cached_property
+    def aicpu(self) -> simpy.Store:
+        """The free AICPU threads, by number."""
+        threads = simpy.Store(self._engine)
+        threads.items.extend(range(int(self._chip["aicpu.threads"])))
+        return threads
+
+    @cached_property
+    def l2_cache(self) -> L2Cache:
+        return L2Cache(int(self._chip["l2.capacity_mib"] * 2**20), int(self._chip["l2.line_bytes"]))
+
+    @cached_property
+    def l2(self) -> Bandwidth:
+        return self._bandwidth("L2", "l2.bandwidth_gb_s")
+
+    @cached_property
+    def hbm(self) -> Bandwidth:
+        return self._bandwidth("HBM", "hbm.bandwidth_gb_s")
+
+    @cached_property
+    def h2d(self) -> Bandwidth:
+        return self._bandwidth("host link to device", "host_link.h2d_gb_s")
+
+    @cached_property
+    def d2h(self) -> Bandwidth:
+        return self._bandwidth("host link from device", "host_link.d2h_gb_s")

@@ -1,0 +1,165 @@
+"""Max-min fair sharing of bandwidth. One solver serves L2, HBM and the links.
+
+Transfers on the same route move at the same rate, so the solver works on routes. It settles once per
+instant, and only for the routes that share a resource with a change.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import simpy
+
+from hwmodels.engine import Engine
+
+
+class Bandwidth:
+    """A resource that transfers share."""
+
+    def __init__(self, name: str, bytes_per_ps: float) -> None:
+        self.name = name
+        self.bytes_per_ps = bytes_per_ps
+        self.moved_bytes = 0.0
+        self.groups: dict[_Group, None] = {}
+
+
+class Route(NamedTuple):
+    """`loads` pairs each resource crossed with the bytes it carries per byte of the transfer."""
+
+    loads: tuple[tuple[Bandwidth, float], ...]
+    cap_bytes_per_ps: float = math.inf
+
+
+class _Group:
+    """The transfers under way on one route. `served` is the progress that each of them has shared in."""
+
+    __slots__ = ("cap", "due_ps", "flows", "loads", "rate", "route", "served", "since_ps")
+
+    def __init__(self, route: Route, now_ps: int) -> None:
+        self.route = route
+        self.loads, self.cap = route
+        self.flows: list[tuple[float, int, simpy.Event]] = []
+        self.rate = self.served = 0.0
+        self.since_ps = now_ps
+        self.due_ps = -1
+
+    def catch_up(self, now_ps: int) -> None:
+        self.served += self.rate * (now_ps - self.since_ps)
+        self.since_ps = now_ps
+
+
+class FairShare:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._groups: dict[Route, _Group] = {}
+        self._starts: list[tuple[int, int, Route, float, simpy.Event]] = []
+        self._finishes: list[tuple[int, int, _Group]] = []
+        self._alarms: list[int] = []
+        self._serial = 0
+
+    def transfer(self, route: Route, nbytes: float, start_ps: int = 0) -> simpy.Event:
+        """Move `nbytes`, from `start_ps` on or now if that is later. The event fires with the last byte."""
+        done = simpy.Event(self._engine)
+        start_ps = max(start_ps, self._engine.now_ps)
+        self._serial += 1
+        heapq.heappush(self._starts, (start_ps, self._serial, route, nbytes, done))
+        self._wake_at(start_ps)
+        return done
+
+    def _wake_at(self, time_ps: int) -> None:
+        if not self._alarms or time_ps < self._alarms[0]:
+            heapq.heappush(self._alarms, time_ps)
+            self._engine.after(time_ps - self._engine.now_ps).callbacks.append(self._settle)
+
+    def _settle(self, _alarm: simpy.Event) -> None:
+        now = heapq.heappop(self._alarms)
+        starts, finishes = self._starts, self._finishes
+        changed: dict[_Group, None] = {}
+        while finishes and finishes[0][0] <= now:
+            due, _, group = heapq.heappop(finishes)
+            if due == group.due_ps:
+                group.catch_up(now)
+                group.due_ps = -1
+                # Due times are rounded, so whatever is within a picosecond of its end is done.
+                reach = max(group.flows[0][0], group.served + group.rate / 2)
+                while group.flows and group.flows[0][0] <= reach:
+                    heapq.heappop(group.flows)[2].succeed()
+                changed[group] = None
+        while starts and starts[0][0] <= now:
+            _, serial, route, nbytes, done = heapq.heappop(starts)
+            group = self._groups.get(route) or self._open(route, now)
+            group.catch_up(now)
+            heapq.heappush(group.flows, (group.served + nbytes, serial, done))
+            for resource, weight in group.loads:
+                resource.moved_bytes += nbytes * weight
+            changed[group] = None
+        if changed:
+            self._reschedule(changed, now)
+        while finishes and finishes[0][0] != finishes[0][2].due_ps:
+            heapq.heappop(finishes)
+        if starts or finishes:
+            self._wake_at(min(queue[0][0] for queue in (starts, finishes) if queue))
+
+    def _open(self, route: Route, now_ps: int) -> _Group:
+        group = self._groups[route] = _Group(route, now_ps)
+        for resource, _ in route.loads:
+            resource.groups[group] = None
+        return group
+
+    def _reschedule(self, changed: dict[_Group, None], now: int) -> None:
+        for group in changed:
+            if not group.flows:
+                del self._groups[group.route]
+                for resource, _ in group.loads:
+                    del resource.groups[group]
+        for group, rate in _fair_rates(_connected(changed)).items():
+            if rate != group.rate or group in changed:
+                group.catch_up(now)
+                group.rate = rate
+                group.due_ps = now + max(0, round((group.flows[0][0] - group.served) / rate))
+                self._serial += 1
+                heapq.heappush(self._finishes, (group.due_ps, self._serial, group))
+
+
+def _connected(changed: Iterable[_Group]) -> list[_Group]:
+    """The live groups whose rate can depend on one of `changed`."""
+    queue = list(changed)
+    found = set(queue)
+    seen: set[Bandwidth] = set()
+    for group in queue:
+        for resource, _ in group.loads:
+            if resource not in seen:
+                seen.add(resource)
+                for other in resource.groups:
+                    if other not in found:
+                        found.add(other)
+                        queue.append(other)
+    return [group for group in queue if group.flows]
+
+
+def _fair_rates(groups: list[_Group]) -> dict[_Group, float]:
+    """Progressive filling: all rates rise together, and each stops at its cap or at a full resource."""
+    demand: dict[Bandwidth, float] = {}
+    for group in groups:
+        for resource, weight in group.loads:
+            demand[resource] = demand.get(resource, 0.0) + weight * len(group.flows)
+    room = {resource: resource.bytes_per_ps for resource in demand}
+    rates: dict[_Group, float] = {}
+    while groups:
+        level, fullest = math.inf, None
+        for resource, load in demand.items():
+            if load > 1e-9 and room[resource] < level * load:
+                level, fullest = room[resource] / load, resource
+        stopping = [group for group in groups if group.cap <= level]
+        if not stopping and fullest is not None:
+            stopping = [group for group in fullest.groups if group not in rates]
+            demand[fullest] = 0.0
+        for group in stopping:
+            rate = rates[group] = min(group.cap, level)
+            for resource, weight in group.loads:
+                load = weight * len(group.flows)
+                demand[resource] -= load
+                room[resource] -= load * rate
+        groups = [group for group in groups if group not in rates]
+    return rates

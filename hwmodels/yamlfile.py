@@ -1,0 +1,158 @@
+"""Reads YAML into plain data and remembers the line of every key.
+
+Scalars follow YAML 1.2, not PyYAML's 1.1: `on` and `no` are text, `010` is ten and `1e3` is a number.
+"""
+
+import codecs
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hwmodels.errors import InputError
+
+KeyPath = tuple[str | int, ...]
+
+MAX_FILE_BYTES = 8 << 20
+MAX_DEPTH = 64
+MAX_VALUES = 500_000
+
+_INT = re.compile(r"[-+]?\d+(_\d+)*")
+_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_WORDS_FLOAT = {".inf": "inf", "+.inf": "inf", "-.inf": "-inf", ".nan": "nan"}
+
+
+@dataclass
+class Document:
+    """A file's data. `lines` maps the path of each key or list item to its line."""
+
+    name: str
+    data: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def line(self, path: KeyPath) -> str:
+        """`file:line` of `path`, or of its nearest parent that is in the file."""
+        while path and path not in self.lines:
+            path = path[:-1]
+        return f"{self.name}:{self.lines.get(path, 1)}"
+
+    def where(self, path: KeyPath) -> str:
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+        return f"{self.line(path)}: {key.removeprefix('.')}" if key else self.line(path)
+
+    def error(self, path: KeyPath, message: str) -> InputError:
+        return InputError(f"{self.where(path)}: {message}")
+
+
+def plain_scalar(text: str) -> Any:
+    """The value of an unquoted scalar, in a file or on the command line."""
+    lower = text.lower()
+    if lower in _WORDS:
+        return _WORDS[lower]
+    if lower in _WORDS_FLOAT:
+        return float(_WORDS_FLOAT[lower])
+    if _INT.fullmatch(text) and len(text) < 100:
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def read_text(path: Path) -> str:
+    """A text file saved as UTF-8 or, with a byte order mark, as UTF-16."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}:{line}: byte 0x{raw[error.start]:02x} is not valid text; save the file as UTF-8"
+        ) from None
+
+
+def load_yaml(path: Path) -> Document:
+    return parse_yaml(read_text(path), str(path))
+
+
+def parse_yaml(text: str, name: str) -> Document:
+    try:
+        root = yaml.compose(text, Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, name) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InputError(f"{name}:{line}: holds a control character; save the file as UTF-8 text") from None
+    except RecursionError:
+        raise InputError(f"{name}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+    builder = _Builder(Document(name))
+    builder.document.data = None if root is None else builder.build(root, ())
+    return builder.document
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> InputError:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    problem = error.problem or "syntax error"
+    if "'\\t'" in problem:
+        problem = "found a tab where YAML needs spaces"
+    elif error.context and error.context_mark:
+        problem += f" ({error.context} on line {error.context_mark.line + 1})"
+    return InputError(f"{name}:{line}: not valid YAML: {problem}")
+
+
+class _Builder:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self._values = 0
+
+    def build(self, node: yaml.Node, path: KeyPath) -> Any:
+        self._count(len(path), path)
+        if isinstance(node, yaml.ScalarNode):
+            if node.tag != yaml.BaseLoader.DEFAULT_SCALAR_TAG:
+                raise self.document.error(path, f"the tag {node.tag} is not supported; remove it")
+            return node.value if node.style else plain_scalar(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                self.document.lines[(*path, index)] = item.start_mark.line + 1
+            return [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
+        mapping = {}
+        for name, (key, value) in self._entries(node, path, len(path)).items():
+            self.document.lines[(*path, name)] = key.start_mark.line + 1
+            mapping[name] = self.build(value, (*path, name))
+        return mapping
+
+    def _count(self, depth: int, path: KeyPath) -> None:
+        # Aliases can expand a small file without bound, or contain themselves.
+        self._values += 1
+        if depth > MAX_DEPTH:
+            raise self.document.error(path[:3], f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if self._values > MAX_VALUES:
+            raise self.document.error(path[:3], f"expands past the limit of {MAX_VALUES} values")
+
+    def _entries(self, node: yaml.Node, path: KeyPath, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's key and value nodes by name, with `<<` merged in."""
+        self._count(depth, path)
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            at = f"{self.document.name}:{key.start_mark.line + 1}"
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{at}: a key must be a name, not a list or mapping")
+            if key.value == "<<" and not key.style:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise InputError(f"{at}: '<<' needs a mapping to merge")
+                    merged = self._entries(source, path, depth + 1) | merged
+            elif key.value in own:
+                first = own[key.value][0].start_mark.line + 1
+                raise InputError(f"{at}: the key '{key.value}' is already given on line {first}")
+            else:
+                own[key.value] = (key, value)
+        return merged | own
