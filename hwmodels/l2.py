@@ -55,11 +55,16 @@ class L2Cache:
         return Traffic(fetched * self._line_bytes, self._evict() * self._line_bytes)
 
     def invalidate(self, block: Hashable, offset: int, nbytes: int) -> None:
-        """Drop a range that has been overwritten in HBM, or freed."""
+        """Drop a range that has been overwritten in HBM."""
         if block in self._stamps and nbytes:
             stamps, index = self._select(self._stamps[block], offset, [(nbytes, 1)])
             self._release(stamps[index])
             stamps[index] = 0
+
+    def forget(self, block: Hashable) -> None:
+        """Drop a block that has been freed. Its dirty lines are never written back."""
+        if block in self._stamps:
+            self._release(self._stamps.pop(block))
 
     def _select(
         self, stamps: Lines, offset: int, runs: list[tuple[int, int]]
@@ -77,7 +82,9 @@ class L2Cache:
                 return stamps, slice(first, (offset + (rows - 1) * stride + burst - 1) // line + 1)
             if stride % line == 0:
                 strides = (stride // line * stamps.itemsize, stamps.itemsize)
-                return np.ndarray((rows, width), np.int32, stamps, first * stamps.itemsize, strides), slice(None)
+                return np.ndarray((rows, width), np.int32, stamps, first * stamps.itemsize, strides), slice(
+                    None
+                )
         starts = np.array([offset])
         for count, stride in outer:
             starts = (starts[:, None] + np.arange(count) * stride).ravel()

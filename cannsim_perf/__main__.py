@@ -1,0 +1,3 @@
+from cannsim_perf.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""The `cannsim-perf` command: arguments in, tables out."""
+
+import os
+import sys
+import traceback
+from pathlib import Path
+
+_PACKAGES = tuple(str(Path(__file__).parents[2] / name) + os.sep for name in ("cannsim_perf", "hwmodels"))
+
+
+def main() -> None:
+    from cannsim_perf.cli.commands import app
+
+    try:
+        app(prog_name="cannsim-perf")
+    except Exception as error:
+        sys.exit(_report(error))
+
+
+def _report(error: Exception) -> int:
+    """Print the error, and give the exit code."""
+    from cannsim_perf.errors import Fault, InputError
+
+    if isinstance(error, InputError | Fault):
+        print(f"{'error' if isinstance(error, InputError) else 'fault'}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    if isinstance(error, MemoryError):
+        print("error: the data does not fit in this computer's memory; try --no-data", file=sys.stderr)
+        return 2
+    # If the user's own Python raised, start the traceback at their code.
+    shown = traceback.TracebackException.from_exception(error)
+    ours = (*_PACKAGES, os.path.dirname(sys.modules["typer"].__path__[0]), os.path.dirname(os.__file__), "<")
+    theirs = [index for index, frame in enumerate(shown.stack) if not frame.filename.startswith(ours)]
+    if theirs or isinstance(error, SyntaxError):
+        del shown.stack[: theirs[0] if theirs else None]
+    print("".join(shown.format()), end="", file=sys.stderr)
+    return 1

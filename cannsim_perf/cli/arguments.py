@@ -1,0 +1,64 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Scenario = Annotated[str, typer.Argument(help="A YAML file, or a name from `list`.", show_default=False)]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A param, an option, chip, ranks or chip.a.b. Repeatable."
+    ),
+]
+Vary = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=A,B", help="What differs between the runs. [default: dual_dst=off,on]"),
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where files go. [default: reports/runs/NAME]")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
+SaveOutputs = Annotated[
+    bool, typer.Option("--save-outputs", help="Write each `out` tensor to outputs/NAME.npy.")
+]
+NoData = Annotated[bool, typer.Option("--no-data", help="Timing only. The times are the same.")]
+NoVerify = Annotated[bool, typer.Option("--no-verify", help="Skip the NumPy reference.")]
+NoPlots = Annotated[bool, typer.Option("--no-plots", help="Skip the pictures.")]
+Full = Annotated[
+    bool, typer.Option("--full", help="Simulate every instruction singly: no batching or folding.")
+]
+
+
+def parse_settings(given: list[str] | None) -> dict[str, Any]:
+    return {key: _value(key, text) for key, text in _split(given, "--set", "KEY=VALUE").items()}
+
+
+def parse_vary(given: list[str] | None) -> dict[str, list[Any]] | None:
+    import re
+
+    # A comma inside brackets belongs to a list value.
+    return {
+        key: [_value(key, each) for each in re.split(r",(?![^\[]*\])", text)]
+        for key, text in _split(given, "--vary", "KEY=A,B").items()
+    } or None
+
+
+def _split(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
+    from cannsim_perf.errors import InputError
+
+    pairs = {}
+    for each in given or ():
+        key, equals, text = (part.strip() for part in each.partition("="))
+        if not (key and equals and text):
+            raise InputError(f"{flag}: found '{each}', needs {form}")
+        if key in pairs:
+            raise InputError(f"{flag}: {key} is given twice")
+        pairs[key] = text
+    return pairs
+
+
+def _value(key: str, text: str) -> Any:
+    from hwmodels.yamlfile import parse_yaml, plain_scalar
+
+    text = text.strip()
+    return parse_yaml(text, f"the setting {key}").data if text.startswith(("[", "{")) else plain_scalar(text)

@@ -1,0 +1,151 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cannsim_perf.cli import arguments as arg
+
+if TYPE_CHECKING:
+    from cannsim_perf.result import Comparison, Result
+
+app = typer.Typer(
+    help="Simulate Huawei Ascend NPUs: real tensors and a latency timeline from one run.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"cannsim-perf {version('cannsim-perf')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    scenario: arg.Scenario,
+    settings: arg.Settings = None,
+    out: arg.Out = None,
+    json: arg.Json = False,
+    save_outputs: arg.SaveOutputs = False,
+    no_data: arg.NoData = False,
+    no_verify: arg.NoVerify = False,
+    no_plots: arg.NoPlots = False,
+    full: arg.Full = False,
+) -> None:
+    """Simulate a scenario, verify it and report."""
+    from cannsim_perf.study import runs
+
+    result = runs.run(
+        scenario,
+        arg.parse_settings(settings),
+        data=not no_data,
+        verify=not no_verify,
+        full=full,
+        out=out or _default_out(scenario),
+        plots=not no_plots,
+        save_outputs=save_outputs,
+        progress=True,
+    )
+    _finish(result, json)
+
+
+@app.command()
+def compare(
+    scenario: arg.Scenario,
+    vary: arg.Vary = None,
+    settings: arg.Settings = None,
+    out: arg.Out = None,
+    json: arg.Json = False,
+    save_outputs: arg.SaveOutputs = False,
+    no_data: arg.NoData = False,
+    no_verify: arg.NoVerify = False,
+    no_plots: arg.NoPlots = False,
+    full: arg.Full = False,
+) -> None:
+    """Run variants side by side; by default dual-dst off and on."""
+    from cannsim_perf.study import runs
+
+    comparison = runs.compare(
+        scenario,
+        arg.parse_settings(settings),
+        vary=arg.parse_vary(vary),
+        data=not no_data,
+        verify=not no_verify,
+        full=full,
+        out=out or _default_out(scenario),
+        plots=not no_plots,
+        save_outputs=save_outputs,
+        progress=True,
+    )
+    _finish(comparison, json)
+
+
+@app.command()
+def check(scenario: arg.Scenario, settings: arg.Settings = None) -> None:
+    """Validate and compile a scenario. This runs the Python files that it names."""
+    from cannsim_perf.cli import tables
+    from cannsim_perf.study import runs
+
+    tables.show_checked(runs.check(scenario, arg.parse_settings(settings)))
+
+
+@app.command("list")
+def list_scenarios() -> None:
+    """List the shipped scenarios."""
+    from cannsim_perf.cli import tables
+
+    tables.show_scenarios()
+
+
+@app.command()
+def chips(
+    chip: Annotated[str | None, typer.Argument(help="A chip's name or file.", show_default=False)] = None,
+) -> None:
+    """List the chips, or show one chip's figures and sources."""
+    from cannsim_perf.cli import tables
+
+    if chip is None:
+        tables.show_chips()
+    else:
+        tables.show_chip(chip)
+
+
+def _default_out(scenario: str) -> Path:
+    from cannsim_perf.scenario.catalog import locate
+
+    return Path("reports", "runs", locate(scenario)[1])
+
+
+def _finish(outcome: "Result | Comparison", json: bool) -> None:
+    from cannsim_perf.result import Result, to_json, variant_name
+
+    if json:
+        sys.stdout.write(to_json(outcome))
+    else:
+        from cannsim_perf.cli import summary
+
+        summary.show(outcome)
+    for result in [outcome] if isinstance(outcome, Result) else outcome.runs:
+        which = "" if isinstance(outcome, Result) else f"{variant_name(outcome.key, result)}: "
+        for fault in result.faults:
+            print(f"fault: {which}{fault}", file=sys.stderr)
+    if not outcome.ok:
+        raise typer.Exit(1)

@@ -1,0 +1,58 @@
+"""The passes, in order."""
+
+import math
+from collections.abc import Hashable
+
+from cannsim_perf.compiler.allocate import allocate
+from cannsim_perf.compiler.assign import assign_cores
+from cannsim_perf.compiler.dualdst import fuse_dual_dst
+from cannsim_perf.compiler.lower import lower
+from cannsim_perf.compiler.memory_order import order_memory
+from cannsim_perf.compiler.merge import merge_tasks
+from cannsim_perf.compiler.options import Target
+from cannsim_perf.compiler.partition import partition
+from cannsim_perf.compiler.schedule import schedule
+from cannsim_perf.compiler.signature import Signature, signature_of
+from cannsim_perf.compiler.sync import insert_flags
+from cannsim_perf.compiler.tiles import Tile
+from cannsim_perf.compiler.tiling import tile_graph
+from cannsim_perf.device.isa import AIC
+from cannsim_perf.device.program import Image, Program
+from cannsim_perf.lang.graph import Graph
+from hwmodels.cores import CoreKind
+
+
+def compile_graph(graph: Graph, target: Target) -> Image:
+    tiling = tile_graph(graph, target.chip, mixed=graph.auto_mix and target.has_l0c_to_ub)
+    order_memory(tiling.steps)
+    programs: dict[Hashable, Program] = {}
+    compiled = {}
+    for subgraph in partition(tiling):
+        signature = signature_of(subgraph.tiles)
+        if (program := programs.get(signature.key)) is None:
+            program = programs[signature.key] = _compile_tiles(subgraph.tiles, signature, target)
+        compiled[subgraph] = (program, signature.bindings)
+    workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in tiling.storages[graph.arguments :]]
+    return Image(graph.name, merge_tasks(compiled, target.chip), workspaces, _why_no_pairs(graph, target))
+
+
+def _compile_tiles(tiles: list[Tile], signature: Signature, target: Target) -> Program:
+    cores = assign_cores(tiles)
+    draft = lower(schedule(tiles), cores, signature.slots, target)
+    fuse_dual_dst(draft, target.dual_dst)
+    instrs, orders, shift_bytes, scratch_bytes, pairs = allocate(draft, target.chip)
+    used = set(cores.values())
+    kind = CoreKind.AI_CORE if used == {AIC} else CoreKind.MIX_AIC if AIC in used else CoreKind.AI_VECTOR_CORE
+    return Program(kind, instrs, insert_flags(instrs, orders), shift_bytes, scratch_bytes, pairs)
+
+
+def _why_no_pairs(graph: Graph, target: Target) -> str | None:
+    if not any(node.op == "matmul" for node in graph.nodes):
+        return None
+    if not target.has_l0c_to_ub:
+        return (
+            f"the {target.chip.name} has no path from L0C to UB, so cube results pass through global memory"
+        )
+    if not graph.auto_mix:
+        return "without auto_mix_partition, cube results pass through global memory"
+    return None

@@ -1,0 +1,1 @@
+"""Instructions, device memory and their execution on the hardware model. Internal."""

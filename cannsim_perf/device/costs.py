@@ -1,0 +1,92 @@
+"""How long each instruction takes. docs/timing-model.md gives the formulas and their limits."""
+
+import math
+
+from cannsim_perf import dtypes
+from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL, REPEAT_BYTES, Instr, Operand, space_name
+from cannsim_perf.device.vector import VECTOR_OPS
+from cannsim_perf.dtypes import DType, round_up
+from cannsim_perf.errors import InputError
+from hwmodels.chip import Chip, cycles_ps
+
+_CUBE_RATES = {dtypes.FP16: "fp16", dtypes.BF16: "fp16", dtypes.FP32: "fp32", dtypes.INT8: "int8"}
+_CUBE_RATES |= dict.fromkeys(dtypes.FP8, "fp8")
+
+
+def path_of(instr: Instr) -> str:
+    """The chip's name for the path of a copy, such as `gm_to_l1`."""
+    return f"{space_name(instr.sources()[0].slot)}_to_{space_name(instr.outs[0].slot)}".lower()
+
+
+def cube_macs_per_cycle(chip: Chip, dtype: DType, site: str) -> float:
+    key = f"cube.{_CUBE_RATES.get(dtype)}_macs_per_cycle"
+    if key not in chip:
+        known = ", ".join(
+            str(each) for each, rate in _CUBE_RATES.items() if f"cube.{rate}_macs_per_cycle" in chip
+        )
+        raise InputError(f"{site}: the cube of the {chip.name} cannot multiply {dtype}; it takes {known}")
+    return chip[key]
+
+
+def duration_ps(chip: Chip, instr: Instr) -> int:
+    """The time of an instruction that stays on the chip."""
+    if instr.op == "mmad":
+        cycles = _mmad_cycles(chip, instr)
+    elif instr.op == "fixpipe":
+        cycles = _fixpipe_cycles(chip, instr)
+    elif instr.op == "copy":
+        path = path_of(instr)
+        cycles = chip[f"{path}.start_cycles"] + math.ceil(
+            _padded_bytes(instr.outs[0]) / chip[f"{path}.bytes_per_cycle"]
+        )
+    else:
+        cycles = _vector_cycles(chip, instr)
+    return cycles_ps(chip, cycles)
+
+
+def unit_flag_lag_ps(chip: Chip) -> int:
+    """How far FIX and the cube stay apart under unitFlag: one block of 32-bit results."""
+    return cycles_ps(chip, chip["fix.unit_flag_bytes"] / 4 / chip["fix.elements_per_cycle"])
+
+
+def _padded_bytes(tile: Operand) -> int:
+    rows = math.prod(tile.shape[:-1])
+    return round_up(rows, FRACTAL) * round_up(tile.shape[-1] * tile.dtype.itemsize, BLOCK_BYTES)
+
+
+def _mmad_cycles(chip: Chip, instr: Instr) -> float:
+    a, b = instr.sources()[:2]
+    (m, k), n = a.shape, b.shape[1]
+    macs = round_up(m, FRACTAL) * round_up(n, FRACTAL) * round_up(k, BLOCK_BYTES // a.dtype.itemsize)
+    return chip["cube.start_cycles"] + math.ceil(macs / cube_macs_per_cycle(chip, a.dtype, instr.site))
+
+
+def _fixpipe_cycles(chip: Chip, instr: Instr) -> float:
+    # The two destinations of a dual-dst copy fill at the same time, so one of them gives the time.
+    path, out = path_of(instr), instr.outs[0]
+    per_cycle = min(chip[f"{path}.bytes_per_cycle"] / out.dtype.itemsize, chip["fix.elements_per_cycle"])
+    elements = math.prod(out.shape[:-1]) * round_up(out.shape[-1], FRACTAL)
+    return chip[f"{path}.start_cycles"] + math.ceil(elements / per_cycle)
+
+
+def _vector_cycles(chip: Chip, instr: Instr) -> float:
+    sources = instr.sources()
+    rate = VECTOR_OPS[instr.op].rate
+    if rate == "binary" and len(sources) == 1:
+        rate = "unary"
+    operands = [*instr.outs, *sources]
+    shape = max((operand.shape for operand in operands), key=math.prod)
+    itemsize = max(operand.dtype.itemsize for operand in operands)
+    rows, row_bytes = math.prod(shape[:-1]), shape[-1] * itemsize
+    # Rows that follow one another in every operand run as one; otherwise each starts a new repeat.
+    if rows > 1 and all(operand.shape == shape and _is_packed(operand) for operand in operands):
+        rows, row_bytes = 1, rows * round_up(row_bytes, BLOCK_BYTES)
+    cycles = (
+        chip["vector.start_cycles"] + rows * -(-row_bytes // REPEAT_BYTES) * chip[f"vector.{rate}_cycles"]
+    )
+    return cycles + (chip["vector.ragged_cycles"] if row_bytes % REPEAT_BYTES else 0)
+
+
+def _is_packed(tile: Operand) -> bool:
+    pitch = round_up(tile.shape[-1] * tile.dtype.itemsize, BLOCK_BYTES)
+    return tile.end - tile.offset <= math.prod(tile.shape[:-1]) * pitch and 0 not in tile.strides

@@ -1,0 +1,78 @@
+"""One simulated device, and the tally that each of its tasks keeps."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cannsim_perf.device.assemble import Assembler
+from cannsim_perf.device.memory import Block
+from cannsim_perf.device.transfers import MemorySystem
+from cannsim_perf.errors import InputError
+from cannsim_perf.trace import Trace
+from hwmodels.chip import Chip
+from hwmodels.cores import Core
+from hwmodels.engine import Engine
+from hwmodels.npu import Npu
+from hwmodels.sharing import FairShare
+
+
+@dataclass
+class Usage:
+    """What one stream task used. `task` is its number in the trace."""
+
+    task: int
+    name: str
+    busy_ps: Counter[str] = field(default_factory=Counter)
+    instructions: int = 0
+    dual_dst_pairs: int = 0
+    hbm_bytes: int = 0
+
+
+class World:
+    """What the devices of one machine share."""
+
+    def __init__(self, chip: Chip, data: bool) -> None:
+        self.chip = chip
+        self.data = data
+        self.engine = Engine()
+        self.share = FairShare(self.engine)
+        self.trace = Trace()
+        self.assembler = Assembler(chip, self.trace, data)
+        self.on_progress: Callable[[], None] = lambda: None
+        self.instructions_submitted = self.instructions_issued = 0
+
+
+class Hardware:
+    def __init__(self, world: World, index: int) -> None:
+        self.world = world
+        self.index = index
+        self.npu = Npu(world.engine, world.chip)
+        self.capacity_bytes = int(world.chip["hbm.capacity_gib"] * 2**30)
+        self.used_bytes = 0
+        self._scratch: dict[Core, Block] = {}
+
+    @cached_property
+    def memory_system(self) -> MemorySystem:
+        return MemorySystem(self.world.chip, self.npu, self.world.share)
+
+    def allocate(self, nbytes: int, name: str) -> Block:
+        if nbytes > self.capacity_bytes - self.used_bytes:
+            raise InputError(
+                f"{name} needs {nbytes} bytes of HBM, and device {self.index} has "
+                f"{self.capacity_bytes - self.used_bytes} of {self.capacity_bytes} free"
+            )
+        self.used_bytes += nbytes
+        return Block(nbytes, "device", name)
+
+    def release(self, block: Block) -> None:
+        self.used_bytes -= block.nbytes
+        self.npu.l2_cache.forget(block)
+
+    def scratch(self, core: Core, nbytes: int) -> Block:
+        """Global memory that belongs to whichever task is on `core`."""
+        if core not in self._scratch or self._scratch[core].nbytes < nbytes:
+            if core in self._scratch:
+                self.release(self._scratch.pop(core))
+            self._scratch[core] = self.allocate(nbytes, f"the scratch area of {core.name}")
+        return self._scratch[core]

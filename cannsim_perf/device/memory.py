@@ -1,0 +1,45 @@
+"""Blocks of device and host memory."""
+
+import mmap
+import sys
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cannsim_perf.errors import Fault
+from hwmodels.cores import POISON_BYTE
+
+_CHUNK_BYTES = 1 << 20
+_MAP_NORESERVE = 0x4000  # Linux's value; the mmap module names it only from Python 3.13.
+
+
+class Block:
+    """One allocation. This computer's memory backs it only where it is touched, and poisons it first."""
+
+    def __init__(self, nbytes: int, place: str, name: str) -> None:
+        self.nbytes = nbytes
+        self.place = place
+        self.name = name
+        self._array: NDArray[np.uint8] | None = None
+        self._untouched: set[int] = set()
+
+    def backed(self, start: int, end: int) -> NDArray[np.uint8]:
+        """The whole block as bytes, of which the caller may use `start` to `end`."""
+        if start < 0 or end > self.nbytes:
+            raise Fault(f"bytes {start} to {end} lie outside {self.name}, which has {self.nbytes}")
+        if self._array is None:
+            self._array = _reserve(self.nbytes)
+            self._untouched = set(range(-(-self.nbytes // _CHUNK_BYTES)))
+        if self._untouched:
+            for chunk in self._untouched.intersection(range(start // _CHUNK_BYTES, -(-end // _CHUNK_BYTES))):
+                self._array[chunk * _CHUNK_BYTES : (chunk + 1) * _CHUNK_BYTES] = POISON_BYTE
+                self._untouched.remove(chunk)
+        return self._array
+
+
+def _reserve(nbytes: int) -> NDArray[np.uint8]:
+    if nbytes >= 1 << 30 and sys.platform == "linux":
+        # Plain allocation would refuse a block larger than this computer's memory, touched or not.
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+        return np.frombuffer(mmap.mmap(-1, nbytes, flags=flags), np.uint8)
+    return np.empty(nbytes, np.uint8)

@@ -1,0 +1,1 @@
+"""The kernel language, which has PyPTO's names and records a graph. Internal: kernels import `pypto`."""

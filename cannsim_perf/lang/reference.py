@@ -1,0 +1,182 @@
+"""Evaluates a recorded graph untiled in plain NumPy, for verification.
+
+It shares no code with the compiler or the device. Beside each value it carries, element by element,
+how far a correct result may be from it when sums run in another order. That keeps the tolerance
+tight for small elements and fair after cancellation.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cannsim_perf.dtypes import FP32, FP64, Array, DType
+from cannsim_perf.lang.graph import Graph, Node, Slice, Storage, Value, Window
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "neg": lambda a: -a,
+    "dup": lambda a: a,
+}
+
+
+class Expected(NamedTuple):
+    """A result, and how far from it each element may be. No `slack` means exactly."""
+
+    values: Array
+    slack: Array | None = None
+
+
+def evaluate(graph: Graph, arguments: Sequence[Array]) -> dict[int, Expected]:
+    """The arguments that the kernel writes, by position. `arguments` are left as they are."""
+    evaluator = _Evaluator(graph, arguments)
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            evaluator.run(node)
+    return {
+        index: evaluator.read(graph.storages[index].whole()) for index in sorted(graph.written_arguments())
+    }
+
+
+def widened(values: Array, dtype: DType) -> Array:
+    """Floats narrower than fp32 as fp32, which holds them exactly and which NumPy is fast in."""
+    return values.astype(np.float32, copy=False) if dtype.is_float and dtype is not FP64 else values
+
+
+def rounding_slack(values: Array, dtype: DType) -> Array:
+    """One unit in the last place of `dtype`, or a little more."""
+    smallest_normal = {"fp16": 2.0**-14, "fp8e5m2": 2.0**-14, "fp8e4m3": 2.0**-6}.get(dtype.name, 2.0**-102)
+    slack: Array = np.maximum(np.abs(values), smallest_normal)
+    slack *= dtype.eps
+    return slack
+
+
+def product(a: Expected, b: Expected) -> Expected:
+    """`a @ b`, summed in fp32 or exactly."""
+    if a.values.dtype.kind != "f":
+        return Expected((a.values.astype(np.float64) @ b.values.astype(np.float64)).astype(np.int32))
+    values = a.values @ b.values
+    root_k = math.sqrt(a.values.shape[-1])
+    rows, columns = _norms(a.values, -1), _norms(b.values, -2)
+    # Terms of one sign make the error grow with the result; terms of mixed sign, with their own size.
+    slack = rows * (columns * (2 / root_k))
+    slack += np.abs(values)
+    relative: Any = FP32.eps * (2 + root_k)
+    for operand, norms, axis in ((a, rows, -1), (b, columns, -2)):
+        if operand.slack is not None:
+            relative = relative + _norms(operand.slack, axis) / np.maximum(norms, np.float32(1e-37))
+    slack *= relative
+    return Expected(values, slack)
+
+
+def _norms(values: Array, axis: int) -> Array:
+    # Squares leave fp32's range long before the values do.
+    squares = np.einsum(
+        "...ij,...ij->...i" if axis == -1 else "...ij,...ij->...j", values, values, dtype=float
+    )
+    return np.expand_dims(np.sqrt(squares).astype(np.float32), axis)
+
+
+class _Evaluator:
+    def __init__(self, graph: Graph, arguments: Sequence[Array]) -> None:
+        written = graph.written_arguments()
+        self._memory: dict[Storage, Array] = {}
+        self._slack: dict[Storage, Array] = {}
+        for storage in graph.storages:
+            if storage.index < graph.arguments:
+                values = widened(arguments[storage.index], storage.dtype)
+                self._memory[storage] = (
+                    values.copy() if storage.index in written else np.ascontiguousarray(values)
+                )
+            else:
+                fill = np.nan if storage.dtype.is_float else 0
+                self._memory[storage] = widened(
+                    np.full(storage.shape, fill, storage.dtype.numpy), storage.dtype
+                )
+        self._results: dict[Node, Expected] = {}
+        self._last_reader = {
+            each.node: node for node in graph.nodes for each in node.inputs if isinstance(each, Slice)
+        }
+
+    def read(self, value: Value) -> Expected:
+        if isinstance(value, Window):
+            slack = self._slack.get(value.storage)
+            return Expected(
+                _at(self._memory[value.storage], value), None if slack is None else _at(slack, value)
+            )
+        values, slack = self._results[value.node]
+        box = tuple(slice(start, start + size) for start, size in zip(value.starts, value.sizes, strict=True))
+        shape = value.shape
+        return Expected(values[box].reshape(shape), None if slack is None else slack[box].reshape(shape))
+
+    def run(self, node: Node) -> None:
+        inputs = [
+            self.read(each)
+            if isinstance(each, Window | Slice)
+            else Expected(widened(np.array(each).astype(node.dtype.numpy), node.dtype))
+            for each in node.inputs
+        ]
+        if node.target is not None:
+            self._write(node.target, inputs[0])
+        else:
+            result = _matmul(node, *inputs) if node.op == "matmul" else _elementwise(node, inputs)
+            self._results[node] = _rounded(result, node.dtype)
+        for each in node.inputs:
+            if isinstance(each, Slice) and self._last_reader[each.node] is node:
+                self._results.pop(each.node, None)
+
+    def _write(self, target: Window, source: Expected) -> None:
+        storage = target.storage
+        _at(self._memory[storage], target)[...] = source.values
+        if source.slack is not None and storage not in self._slack:
+            self._slack[storage] = np.zeros(storage.shape, np.float32)
+        if storage in self._slack:
+            _at(self._slack[storage], target)[...] = 0 if source.slack is None else source.slack
+
+
+def _at(memory: Array, window: Window) -> Array:
+    size = memory.itemsize
+    return np.ndarray(
+        window.shape, memory.dtype, memory, window.offset * size, [s * size for s in window.strides]
+    )
+
+
+def _matmul(node: Node, a: Expected, b: Expected) -> Expected:
+    def oriented(operand: Expected, transposed: bool) -> Expected:
+        if not transposed:
+            return operand
+        return Expected(operand.values.mT, None if operand.slack is None else operand.slack.mT)
+
+    return product(oriented(a, node.attrs["a_trans"]), oriented(b, node.attrs["b_trans"]))
+
+
+def _elementwise(node: Node, inputs: list[Expected]) -> Expected:
+    function = _ELEMENTWISE[node.op]
+    exact = [each.values for each in inputs]
+    values = function(*exact)
+    if values.shape != node.shape:
+        values = np.broadcast_to(values, node.shape)
+    slack = None
+    for index, each in enumerate(inputs):
+        if each.slack is not None:
+            moved = function(*exact[:index], each.values + each.slack, *exact[index + 1 :])
+            change = np.abs(moved - values)
+            if node.op == "div":  # Not linear, so the other direction may move it further.
+                moved = function(*exact[:index], each.values - each.slack, *exact[index + 1 :])
+                change = np.maximum(change, np.abs(moved - values))
+            slack = change if slack is None else slack + change
+    return Expected(values, slack)
+
+
+def _rounded(result: Expected, dtype: DType) -> Expected:
+    if not dtype.is_float:
+        return result
+    values = widened(result.values.astype(dtype.numpy, copy=False), dtype)
+    slack = rounding_slack(values, dtype)
+    if result.slack is not None:
+        slack += result.slack
+    return Expected(values, slack)

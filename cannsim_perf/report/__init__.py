@@ -1,0 +1,1 @@
+"""Plots, exports and summaries. It reads results and traces only. Internal."""

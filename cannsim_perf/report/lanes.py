@@ -1,0 +1,138 @@
+"""Draws lanes of a trace on one pair of axes, in a time that does not grow with the number of events."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
+
+from cannsim_perf.dtypes import Array
+from cannsim_perf.trace import PS_PER_US, Trace, Track
+
+WIDTH_PX = 1300  # Of the axes.
+WAIT = "waits for a flag"
+# By kind of event: its entry in the legend and its colour. The pipes' colours suit colour-blind readers.
+STYLES = {
+    "call": ("host call", "#7f7f7f"),
+    "sync": ("host waits", "#e4e4e4"),
+    "kernel": ("kernel", "#332288"),
+    "memcpy": ("copy", "#117733"),
+    "AICPU": ("AICPU", "#8c6d31"),
+    "S": ("S issue", "#b5b35c"),
+    "MTE2": ("MTE2 load", "#56b4e9"),
+    "MTE1": ("MTE1 to L0", "#0072b2"),
+    "M": ("M cube", "#d55e00"),
+    "FIX": ("FIX from L0C", "#cc79a7"),
+    "V": ("V vector", "#009e73"),
+    "MTE3": ("MTE3 store", "#e69f00"),
+    WAIT: (WAIT, "#dde3ea"),
+}
+_MOST_BARS = 200  # A lane with more events than this is shaded by how busy each pixel is.
+_CHARACTER_PX = 6.2
+
+
+class Row(NamedTuple):
+    """One line of the picture. With several tracks, it is shaded by their mean."""
+
+    group: str
+    name: str
+    tracks: Sequence[Track]
+
+
+def _column(values: Any) -> Array:
+    return np.frombuffer(values, np.int64)
+
+
+def draw_rows(
+    axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[float, float], thin: bool
+) -> set[str]:
+    """`window_ps` counts from the trace's origin. Thin rows are named by group alone. Returns the kinds drawn."""
+    edges = np.linspace(*window_ps, WIDTH_PX + 1) + trace.origin_ps
+    kinds = np.array([label.kind for label in trace.labels])
+    picture = np.ones((len(rows), WIDTH_PX, 3))
+    drawn: set[str] = set()
+    bars: dict[str, list[Any]] = {}
+    for y, row in enumerate(rows):
+        for track in row.tracks:
+            starts, ends, labels = _column(track.start_ps), _column(track.end_ps), _column(track.label)
+            inside = slice(np.searchsorted(ends, edges[0], "right"), np.searchsorted(starts, edges[-1]))
+            starts, ends, labels = starts[inside], ends[inside], labels[inside]
+            sparse = len(row.tracks) == 1 and not thin and len(starts) <= _MOST_BARS
+            present = np.unique(kinds[np.unique(labels)]).tolist()
+            spans = {
+                kind: (starts[mask], ends[mask]) for kind in present for mask in [(kinds == kind)[labels]]
+            }
+            waits = _column(track.wait_ps)[inside]
+            if len(row.tracks) == 1 and waits.any():
+                spans = {WAIT: ((starts - waits)[waits > 0], starts[waits > 0]), **spans}
+            for kind, (first, last) in spans.items():
+                drawn.add(kind)
+                if sparse:
+                    bars.setdefault(kind, []).extend(
+                        _bars(first - trace.origin_ps, last - trace.origin_ps, y, edges)
+                    )
+                else:
+                    share = _coverage(first, last, edges)[:, None] / len(row.tracks)
+                    picture[y] -= share * (1 - np.array(to_rgb(STYLES[kind][1])))
+            if sparse:
+                _name_bars(axes, trace, y, starts, ends, labels, edges)
+    left_us, right_us = (each / PS_PER_US for each in window_ps)
+    extent = (left_us, right_us, len(rows) - 0.5, -0.5)
+    axes.imshow(picture.clip(0, 1), extent=extent, aspect="auto", interpolation="nearest")
+    for kind, corners in bars.items():
+        axes.add_collection(
+            PolyCollection(corners, facecolors=STYLES[kind][1], linewidths=0, zorder=2 if kind == WAIT else 3)
+        )
+    axes.set(xlim=extent[:2], ylim=extent[2:])
+    _name_rows(axes, rows, thin)
+    return drawn
+
+
+def _coverage(starts: Array, ends: Array, edges: Array) -> Array:
+    """The share of each pixel that the spans fill."""
+    lengths = ends - starts
+    after = np.cumsum(lengths)
+    times, totals = np.column_stack([starts, ends]).ravel(), np.column_stack([after - lengths, after]).ravel()
+    return np.diff(np.interp(edges, times, totals)) / (edges[1] - edges[0])  # type: ignore[no-any-return]
+
+
+def _bars(starts: Array, ends: Array, y: int, edges: Array) -> list[Any]:
+    pixel = edges[1] - edges[0]
+    # A hairline keeps neighbours apart, and a floor keeps the briefest event in sight.
+    ends = np.where(ends - starts > 5 * pixel, ends - pixel, np.maximum(ends, starts + pixel))
+    spans = zip(starts / PS_PER_US, ends / PS_PER_US, strict=True)
+    return [[(a, y - 0.4), (b, y - 0.4), (b, y + 0.4), (a, y + 0.4)] for a, b in spans]
+
+
+def _name_bars(
+    axes: Axes, trace: Trace, y: int, starts: Array, ends: Array, labels: Array, edges: Array
+) -> None:
+    starts, ends = starts.clip(edges[0], None), ends.clip(None, edges[-1])
+    for start, end, number in zip(starts, ends, labels, strict=True):
+        name, kind, _ = trace.labels[number]
+        if (end - start) / (edges[1] - edges[0]) > _CHARACTER_PX * len(name) + 4:
+            colour = "black" if np.dot(to_rgb(STYLES[kind][1]), (0.3, 0.59, 0.11)) > 0.55 else "white"
+            middle_us = ((start + end) / 2 - trace.origin_ps) / PS_PER_US
+            axes.text(
+                middle_us, y, name, ha="center", va="center_baseline", fontsize=8, color=colour, zorder=4
+            )
+
+
+def _name_rows(axes: Axes, rows: Sequence[Row], thin: bool) -> None:
+    ticks, names, top = [], [], 0
+    for group, members in itertools.groupby(rows, key=lambda row: row.group):
+        count = len(list(members))
+        if top:
+            axes.axhline(top - 0.5, color="#888888", linewidth=0.6, zorder=5)
+        ticks.append(top + (count - 1) / 2)
+        names.append(group)
+        top += count
+    if not thin:
+        ticks, names = list(map(float, range(len(rows)))), [row.name for row in rows]
+        axes.hlines(np.arange(len(rows)) + 0.5, *axes.get_xlim(), color="white", linewidth=2, zorder=1)
+    axes.set_yticks(ticks, [name if len(name) <= 26 else name[:23] + "..." for name in names], fontsize=8)
+    axes.tick_params(axis="y", length=0)
+    axes.tick_params(axis="x", labelsize=8)

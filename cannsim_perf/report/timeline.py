@@ -1,0 +1,172 @@
+"""`timeline.png`: the whole run, then the cores while they work, a lane for each pipe."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from cannsim_perf.report.lanes import STYLES, WIDTH_PX, Row, draw_rows
+from cannsim_perf.result import Comparison, Result, variant_name
+from cannsim_perf.trace import PS_PER_US, Trace, Track
+
+_DPI = 100
+_ROW_PX, _THIN_ROW_PX, _THIN_GROUP_PX = 17, 3, 14
+_LEFT_PX, _RIGHT_PX, _TOP_PX, _ABOVE_PX, _BELOW_PX = 175, 25, 62, 26, 42
+_MOST_RANKS = 8
+_MOST_HOST_ROWS = 32
+_MOST_DETAIL_CORES = 2
+
+
+class _Panel(NamedTuple):
+    title: str
+    trace: Trace
+    rows: list[Row]
+    window_ps: tuple[float, float]
+    thin: bool = False
+    end_us: float | None = None
+
+    @property
+    def height_px(self) -> int:
+        if not self.thin:
+            return _ROW_PX * len(self.rows)
+        return max(_THIN_ROW_PX * len(self.rows), _THIN_GROUP_PX * len({row.group for row in self.rows}))
+
+
+def plot_run(result: Result, path: Path) -> None:
+    trace = result._trace
+    panels = [_Panel("Whole run", trace, _overview(result), _whole([result]))]
+    if cores := _cores(trace):
+        window, rank = _core_window([trace]), f" of rank {cores[0][0].rank}" if result.ranks > 1 else ""
+        if len(cores) <= _MOST_DETAIL_CORES:
+            panels.append(_Panel(f"The cores{rank}, while they work", trace, _pipes(cores), window))
+        else:
+            panels.append(
+                _Panel(f"The busiest core{rank}", trace, _pipes([max(cores, key=_busy_ps)]), window)
+            )
+            title = f"All {len(cores)} cores in use{rank}, each with its lanes in the same order"
+            panels.append(_Panel(title, trace, _pipes(cores), window, thin=True))
+    _render(f"{result.name} on {result.chip}: {result.latency_us:,.3f} us", panels, path)
+
+
+def plot_comparison(comparison: Comparison, path: Path) -> None:
+    """Like panels of all runs share one time axis."""
+    runs = comparison.runs
+    names = [variant_name(comparison.key, run) for run in runs]
+    panels = [
+        _Panel(
+            f"{name}: whole run, {run.latency_us:,.3f} us",
+            run._trace,
+            _overview(run),
+            _whole(runs),
+            False,
+            run.latency_us,
+        )
+        for name, run in zip(names, runs, strict=True)
+    ]
+    traces = [run._trace for run in runs if _cores(run._trace)]
+    for name, run in zip(names, runs, strict=True):
+        if cores := _cores(run._trace):
+            shown = cores if len(cores) <= _MOST_DETAIL_CORES else [max(cores, key=_busy_ps)]
+            which = "the cores" if shown is cores else f"the busiest of {len(cores)} cores"
+            title = f"{name}: {which}; FIX is busy for {run.busy_us['FIX']:,.3f} us over all cores"
+            panels.append(_Panel(title, run._trace, _pipes(shown), _core_window(traces)))
+    _render(f"{runs[0].name}: {' against '.join(names)}", panels, path)
+
+
+def _whole(results: Sequence[Result]) -> tuple[float, float]:
+    return 0, max(max(result.latency_us for result in results) * PS_PER_US, 1) * 1.005
+
+
+def _overview(result: Result) -> list[Row]:
+    """The hosts and streams, then one row for the AICPU and for each kind of pipe, shaded by their mean."""
+    rows, pooled = [], dict[str, list[Track]]()
+    for track in result._trace.ordered_tracks():
+        if track.core is not None or track.group == "AICPU":
+            pooled.setdefault("AICPU" if track.core is None else track.name.split()[-1], []).append(track)
+        elif track.rank < _MOST_RANKS and len(rows) < _MOST_HOST_ROWS:
+            name = f"{'host' if track.group == 'host' else 'stream'} {track.name}"
+            rows.append(
+                Row(str(track.rank), f"rank {track.rank} {name}" if result.ranks > 1 else name, [track])
+            )
+    return rows + [
+        Row(
+            "pooled", f"{kind} (mean of {len(pooled[kind])})" if len(pooled[kind]) > 1 else kind, pooled[kind]
+        )
+        for kind in STYLES
+        if kind in pooled
+    ]
+
+
+def _cores(trace: Trace) -> list[list[Track]]:
+    """The lanes of each core of the first rank that uses any."""
+    tracks = [track for track in trace.ordered_tracks() if track.core is not None]
+    cores: dict[str, list[Track]] = {}
+    for track in tracks:
+        if track.rank == tracks[0].rank:
+            cores.setdefault(track.group, []).append(track)
+    return list(cores.values())
+
+
+def _busy_ps(tracks: list[Track]) -> int:
+    return sum(sum(track.end_ps) - sum(track.start_ps) for track in tracks)
+
+
+def _pipes(cores: list[list[Track]]) -> list[Row]:
+    return [Row(track.group, f"{track.group} {track.name}", [track]) for core in cores for track in core]
+
+
+def _core_window(traces: Sequence[Trace]) -> tuple[float, float]:
+    spans = [
+        (track.start_ps[0] - trace.origin_ps, track.end_ps[-1] - trace.origin_ps)
+        for trace in traces
+        for core in _cores(trace)
+        for track in core
+    ]
+    first, last = min(span[0] for span in spans), max(span[1] for span in spans)
+    margin = max(last - first, 100) * 0.01
+    return first - margin, last + margin
+
+
+def _render(title: str, panels: list[_Panel], path: Path) -> None:
+    panels = [panel for panel in panels if panel.rows]
+    width = _LEFT_PX + WIDTH_PX + _RIGHT_PX
+    height = _TOP_PX + sum(_ABOVE_PX + panel.height_px + _BELOW_PX for panel in panels)
+    # Names are the user's: a dollar sign is no formula, and a glyph that the font lacks is no error.
+    with rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(width / _DPI, height / _DPI), dpi=_DPI)
+        figure.text(_LEFT_PX / width, 1 - 10 / height, title, va="top", fontsize=13, weight="bold")
+        drawn: set[str] = set()
+        top = height - _TOP_PX
+        for panel in panels:
+            top -= _ABOVE_PX + panel.height_px
+            axes = figure.add_axes(
+                (_LEFT_PX / width, top / height, WIDTH_PX / width, panel.height_px / height)
+            )
+            top -= _BELOW_PX
+            drawn |= draw_rows(axes, panel.trace, panel.rows, panel.window_ps, panel.thin)
+            if panel.end_us is not None:
+                axes.axvline(panel.end_us, color="black", linewidth=0.8, linestyle="--", zorder=6)
+            axes.set_title(panel.title, loc="left", fontsize=10, pad=4)
+            axes.set_xlabel("time since the first submission (us)", fontsize=8, labelpad=2)
+            axes.ticklabel_format(axis="x", useOffset=False, style="plain")
+        handles = [
+            Patch(color=colour, label=name) for kind, (name, colour) in STYLES.items() if kind in drawn
+        ]
+        if handles:
+            figure.legend(
+                handles=handles,
+                loc="upper left",
+                bbox_to_anchor=((_LEFT_PX - 10) / width, 1 - 30 / height),
+                ncols=len(handles),
+                fontsize=8,
+                frameon=False,
+                columnspacing=1.1,
+                handlelength=1.2,
+                handletextpad=0.4,
+            )
+        figure.savefig(path)

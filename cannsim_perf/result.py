@@ -1,0 +1,125 @@
+"""What a run found. docs/results.md describes each field; `to_dict` gives `result.json`."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from cannsim_perf.dtypes import Array
+from cannsim_perf.trace import Trace
+
+FORMAT_VERSION = 1
+_NOT_STORED = {"stored": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepResult:
+    """One step on one rank. `duration_us` is the mean over its `count` executions."""
+
+    name: str
+    rank: int
+    kind: str
+    stream: str
+    count: int
+    start_us: float
+    duration_us: float
+    verified: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceUse:
+    """For a pipe, the busiest one of its kind. For a bandwidth, the time its bytes take at full rate."""
+
+    name: str
+    busy_us: float
+    utilisation: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairResult:
+    """A candidate for dual-dst, which occurs `count` times in one call of `kernel`."""
+
+    kernel: str
+    lines: tuple[str, str]
+    axis: str | None
+    shapes: tuple[str, str]
+    count: int
+    fused: bool
+    reason: str | None
+
+
+@dataclass(kw_only=True)
+class Result:
+    name: str
+    chip: str
+    ranks: int
+    settings: dict[str, Any] = field(default_factory=dict)
+    latency_us: float
+    kernel_us: float
+    verified: bool | None
+    faults: list[str]
+    notes: list[str]
+    steps: list[StepResult]
+    busy_us: dict[str, float]
+    counters: dict[str, int]
+    resources: list[ResourceUse]
+    dual_dst: list[PairResult]
+    assumed_figures: list[str]
+    output_sha256: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, Array] = field(default_factory=dict, repr=False, compare=False, metadata=_NOT_STORED)
+    files: list[Path] = field(default_factory=list, compare=False, metadata=_NOT_STORED)
+    _trace: Trace = field(repr=False, compare=False, metadata=_NOT_STORED)
+
+    @property
+    def ok(self) -> bool:
+        """No mismatch and no other fault."""
+        return not self.faults
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = {
+            each.name: getattr(self, each.name) for each in fields(self) if each.metadata != _NOT_STORED
+        }
+        return {"format": FORMAT_VERSION} | {name: _plain(value) for name, value in stored.items()}
+
+
+@dataclass(kw_only=True)
+class Comparison:
+    """One result for each value of `key`, in order."""
+
+    key: str
+    runs: list[Result]
+    files: list[Path] = field(default_factory=list, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        return all(run.ok for run in self.runs)
+
+    @property
+    def outputs_identical(self) -> bool | None:
+        """Whether all runs gave the same bits, or None if they computed no data."""
+        first = self.runs[0].output_sha256
+        return all(run.output_sha256 == first for run in self.runs) if first else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT_VERSION,
+            "key": self.key,
+            "outputs_identical": self.outputs_identical,
+            "runs": [run.to_dict() for run in self.runs],
+        }
+
+
+def to_json(result: Result | Comparison) -> str:
+    return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
+
+
+def variant_name(key: str, result: Result) -> str:
+    return f"{key}={result.settings[key]}"
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return _plain(asdict(value))
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    return [_plain(each) for each in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,161 @@
+"""Adds up what the tasks of a run did, and makes the result of it."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cannsim_perf.device.device import Hardware, Usage, World
+from cannsim_perf.device.program import Image, PairDecision
+from cannsim_perf.result import PairResult, ResourceUse, Result, StepResult
+from cannsim_perf.trace import PIPES, PS_PER_US
+from hwmodels.chip import assumed_figures_read
+
+
+@dataclass
+class _Step:
+    kind: str
+    stream: str
+    count: int = 0
+    start_ps: int = 0
+    total_ps: int = 0
+    checked: int = 0
+    wrong: bool = False
+
+    @property
+    def verified(self) -> bool | None:
+        return False if self.wrong else True if self.checked == self.count else None
+
+
+class Ledger:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._steps: dict[tuple[str, int], _Step] = {}
+        self._total = Usage(0, "total")
+        self._last_end_ps = 0
+        self._tasks = 0
+        self.faults: list[str] = []
+        self.notes: dict[str, None] = {}
+        self.images: list[Image] = []
+
+    def new_task(self) -> int:
+        """Number a task that the host is about to submit."""
+        if not self._tasks:
+            self._world.trace.origin_ps = self._last_end_ps = self._world.engine.now_ps
+        self._tasks += 1
+        return self._tasks - 1
+
+    def expect(self, name: str, kind: str, rank: int, stream: str) -> None:
+        """Steps are listed in the order of submission."""
+        self._steps.setdefault((name, rank), _Step(kind, stream))
+
+    def enter(
+        self, usage: Usage, rank: int, start_ps: int, end_ps: int, mismatches: list[str] | None
+    ) -> None:
+        step = self._steps[usage.name, rank]
+        step.start_ps = step.start_ps if step.count else start_ps
+        step.count += 1
+        step.total_ps += end_ps - start_ps
+        step.checked += mismatches is not None
+        if mismatches and not step.wrong:
+            step.wrong = True
+            self.faults += [f"mismatch in step '{usage.name}' on rank {rank}: {each}" for each in mismatches]
+        self._last_end_ps = max(self._last_end_ps, end_ps)
+        self._total.busy_ps.update(usage.busy_ps)
+        self._total.instructions += usage.instructions
+        self._total.dual_dst_pairs += usage.dual_dst_pairs
+        self._total.hbm_bytes += usage.hbm_bytes
+
+    def result(self, name: str, devices: Sequence[Hardware]) -> Result:
+        trace, total = self._world.trace, self._total
+        latency_ps = self._last_end_ps - trace.origin_ps
+        done = {key: step for key, step in self._steps.items() if step.count}
+        verdicts = {step.verified for step in done.values()}
+        kernel_ps: Counter[int] = Counter()
+        for (_, rank), step in done.items():
+            kernel_ps[rank] += step.total_ps if step.kind == "kernel" else 0
+        return Result(
+            name=name,
+            chip=self._world.chip.name,
+            ranks=len(devices),
+            latency_us=_us(latency_ps),
+            kernel_us=_us(max(kernel_ps.values(), default=0)),
+            verified=False if False in verdicts else True if verdicts == {True} else None,
+            faults=list(self.faults),
+            notes=list(self.notes),
+            steps=[
+                StepResult(
+                    name=step_name,
+                    rank=rank,
+                    kind=step.kind,
+                    stream=step.stream,
+                    count=step.count,
+                    start_us=_us(step.start_ps - trace.origin_ps),
+                    duration_us=_us(step.total_ps / step.count),
+                    verified=step.verified,
+                )
+                for (step_name, rank), step in done.items()
+            ],
+            busy_us={pipe: _us(total.busy_ps[pipe]) for pipe in PIPES},
+            counters={
+                "instructions": total.instructions,
+                "dual_dst_pairs": total.dual_dst_pairs,
+                "hbm_bytes": total.hbm_bytes,
+                "link_bytes": 0,
+            },
+            resources=self._resources(devices, latency_ps),
+            dual_dst=[pair for image in self.images for pair in _pairs(image)],
+            assumed_figures=assumed_figures_read(self._world.chip),
+            _trace=trace,
+        )
+
+    def _resources(self, devices: Sequence[Hardware], latency_ps: int) -> list[ResourceUse]:
+        trace = self._world.trace
+        busy_ps: dict[str, float] = {}
+
+        def offer(name: str, time_ps: float) -> None:
+            busy_ps[name] = max(busy_ps.get(name, 0), time_ps)
+
+        for track in trace.ordered_tracks():
+            if track.group == "host":
+                events = zip(track.start_ps, track.end_ps, track.label, strict=True)
+                calls = [
+                    min(end, self._last_end_ps) - max(start, trace.origin_ps)
+                    for start, end, label in events
+                    if trace.labels[label].kind == "call"
+                ]
+                offer("host", sum(time_ps for time_ps in calls if time_ps > 0))
+            elif track.core is not None or track.group == "AICPU":
+                name = track.group if track.core is None else track.name.split()[-1]
+                offer(name, sum(track.end_ps) - sum(track.start_ps))
+        for device in devices:
+            for bandwidth in device.npu.bandwidths:
+                offer(bandwidth.name, bandwidth.moved_bytes / bandwidth.bytes_per_ps)
+        return [
+            ResourceUse(name=name, busy_us=_us(time_ps), utilisation=round(time_ps / latency_ps, 4))
+            for name, time_ps in sorted(busy_ps.items(), key=lambda item: (-item[1], item[0]))
+            if time_ps and latency_ps
+        ]
+
+
+def _us(time_ps: float) -> float:
+    return round(time_ps) / PS_PER_US
+
+
+def _pairs(image: Image) -> list[PairResult]:
+    counts: Counter[PairDecision] = Counter()
+    for program, instances in image.instances.items():
+        for decision in program.pairs:
+            counts[decision] += instances
+    return [
+        PairResult(
+            kernel=image.name,
+            lines=(os.path.basename(sites[0]), os.path.basename(sites[1])),
+            axis=axis,
+            shapes=shapes,
+            count=count,
+            fused=reason is None,
+            reason=reason,
+        )
+        for (sites, axis, shapes, reason), count in counts.items()
+    ]

@@ -1,0 +1,1 @@
+"""YAML scenarios: reading them, and running them as host programs. Internal."""

@@ -1,0 +1,118 @@
+"""The initial contents of a scenario's tensors."""
+
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cannsim_perf.dtypes import BOOL, Array, DType
+from cannsim_perf.errors import suggest
+from cannsim_perf.scenario import values
+from cannsim_perf.scenario.model import Init, Place, TensorSpec
+
+_WORDS = {
+    "rand": Init("rand"),
+    "randn": Init("randn"),
+    "arange": Init("arange"),
+    "zeros": Init("constant", 0),
+}
+_CHUNK = 1 << 20  # Elements made at a time, to keep temporaries small.
+
+
+def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -> Init | None:
+    if given is None:
+        return None
+    if isinstance(given, dict):
+        return _parse_mapping(given, dtype, params, at)
+    value = values.resolve(given, params, at)
+    if isinstance(value, str) and value.lower() in _WORDS:
+        init = _WORDS[value.lower()]
+        if init.kind in ("rand", "randn") and not dtype.is_float:
+            raise at.error(
+                f"{value} needs a floating-point tensor, and this is {dtype}; use {{randint: [low, high]}}"
+            )
+        return init
+    if not isinstance(value, int | float):
+        raise at.error(
+            f"found {value!r}, needs {', '.join(_WORDS)}, a number, {{randint: [low, high]}} or {{file: PATH}}"
+        )
+    if not dtype.is_float:
+        value = values.integer(value + 0, params, at, *_limits(dtype))
+    return Init("constant", value)
+
+
+def _limits(dtype: DType) -> tuple[int, int]:
+    if dtype.is_float:
+        return -(2**53), 2**53
+    return (0, 1) if dtype is BOOL else (int(np.iinfo(dtype.numpy).min), int(np.iinfo(dtype.numpy).max))
+
+
+def _parse_mapping(given: dict[str, Any], dtype: DType, params: Mapping[str, Any], at: Place) -> Init:
+    if len(given) != 1:
+        raise at.error(f"found {len(given)} keys, needs one: randint or file")
+    ((kind, argument),) = given.items()
+    at /= kind
+    if kind == "file":
+        if not isinstance(argument, str):
+            raise at.error(f"found {argument!r}, needs the path of an .npy file; quote one that has {{rank}}")
+        return Init("file", str(params.get(argument, argument)))
+    if kind != "randint":
+        raise at.error(f"unknown key; {suggest(kind, ('randint', 'file'))}")
+    if not isinstance(argument, list) or len(argument) != 2:
+        raise at.error(f"found {argument!r}, needs [low, high]")
+    least, most = _limits(dtype)
+    low = values.integer(argument[0], params, at / 0, least, most)
+    return Init("randint", (low, values.integer(argument[1], params, at / 1, low + 1, most + 1)))
+
+
+def check_files(tensor: TensorSpec, folder: Path, ranks: int) -> None:
+    if tensor.init is not None and tensor.init.kind == "file":
+        for rank in range(ranks if "{rank}" in tensor.init.argument else 1):
+            _open(tensor, tensor.init.argument, folder, rank)
+
+
+def _open(tensor: TensorSpec, pattern: str, folder: Path, rank: int) -> Array:
+    at, path = tensor.at / "init" / "file", folder / pattern.replace("{rank}", str(rank))
+    try:
+        stored: Array = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise at.error(f"{path} cannot be read: {error.strerror}") from None
+    except (ValueError, EOFError) as error:
+        why = "holds pickled objects" if "objects" in str(error) else "is not a whole .npy file"
+        raise at.error(f"{path} {why}; needs an array of numbers from numpy.save") from None
+    if stored.shape != tensor.shape:
+        raise at.error(f"{path} has the shape {list(stored.shape)}, needs {list(tensor.shape)}")
+    if stored.dtype.kind not in ("fiub" if tensor.dtype.is_float else "iub"):
+        raise at.error(f"{path} holds {stored.dtype}, which does not convert to {tensor.dtype}")
+    least, most = _limits(tensor.dtype)
+    if (
+        not tensor.dtype.is_float
+        and stored.size
+        and not least <= int(stored.min()) <= int(stored.max()) <= most
+    ):
+        raise at.error(f"{path} holds values from {stored.min()} to {stored.max()}, outside {tensor.dtype}")
+    return stored
+
+
+def fill(array: Array, tensor: TensorSpec, init: Init, folder: Path, seed: int, rank: int) -> None:
+    """Random contents depend on the seed, the rank and the tensor's name, and on nothing else."""
+    with np.errstate(over="ignore"):
+        if init.kind == "constant":
+            array[...] = init.argument
+        elif init.kind == "file":
+            array[...] = _open(tensor, init.argument, folder, rank)
+        else:
+            random = np.random.default_rng([seed, rank, zlib.crc32(tensor.name.encode())])
+            flat = array.reshape(-1)
+            for start in range(0, flat.size, _CHUNK):
+                part = flat[start : start + _CHUNK]
+                if init.kind == "arange":
+                    part[...] = np.arange(start, start + part.size)
+                elif init.kind == "randint":
+                    wide = np.int64 if init.argument[0] < 0 else np.uint64
+                    part[...] = random.integers(init.argument[0], init.argument[1], part.size, wide)
+                else:
+                    draw = random.random if init.kind == "rand" else random.standard_normal
+                    part[...] = draw(part.size, np.float32)

@@ -1,0 +1,120 @@
+"""The structure of a scenario file. Values that may be expressions are checked once they are resolved."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from cannsim_perf.errors import InputError, suggest
+from hwmodels.yamlfile import Document, KeyPath
+
+FORMAT_VERSION = 1
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _mapped(value: Any) -> Any:
+    return {} if value is None else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Values = Annotated[dict[str, Any], BeforeValidator(_mapped)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Options(_Strict):
+    dual_dst: bool = True
+    unit_flag: bool = True
+    l2: Annotated[Literal["cold", "warm"], BeforeValidator(_lower)] = "cold"
+    seed: int = Field(0, ge=0)
+
+
+class TensorEntry(_Strict):
+    shape: Any
+    dtype: str
+    init: Any = None
+    place: Annotated[Literal["device", "host", "pinned"], BeforeValidator(_lower)] = "device"
+
+
+class StepEntry(_Strict):
+    op: str | None = None
+    kernel: str | None = None
+    inputs: Names = Field([], alias="in")
+    outputs: Names = Field([], alias="out")
+    attributes: Values = Field({}, alias="with")
+    name: str | None = None
+    stream: str = "main"
+    after: Names = []
+    ranks: Any = None
+    tolerance: Any = None
+    repeat: Any = None
+    steps: list["StepEntry"] | None = None
+
+
+class ScenarioFile(_Strict):
+    version: int = FORMAT_VERSION
+    chip: str
+    ranks: Any = 1
+    params: Values = {}
+    options: Annotated[Options, BeforeValidator(_mapped)] = Options()
+    tensors: dict[str, TensorEntry]
+    steps: list[StepEntry] = Field(min_length=1)
+
+
+_NEEDS = {
+    "bool_parsing": "on or off",
+    "bool_type": "on or off",
+    "dict_type": "a mapping",
+    "int_from_float": "a whole number",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "list_type": "a list",
+    "model_type": "a mapping",
+    "string_type": "a name",
+    "too_short": "at least one",
+}
+
+
+def parse(document: Document) -> ScenarioFile:
+    data = document.data
+    if not isinstance(data, dict):
+        raise document.error((), "a scenario is a mapping with `chip`, `tensors` and `steps`")
+    if str(data.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+        raise document.error(("version",), f"found {data['version']!r}, this release reads {FORMAT_VERSION}")
+    try:
+        return ScenarioFile.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing; the misspelling is the cause.
+        found = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        if found[0]["type"] == "extra_forbidden":
+            found = [each for each in found if each["type"] != "missing"]
+        raise InputError(
+            "\n".join(f"{document.where(each['loc'])}: {explain(each)}" for each in found[:5])
+        ) from None
+
+
+def explain(error: ErrorDetails) -> str:
+    kind, path = error["type"], error["loc"]
+    if kind == "extra_forbidden":
+        return f"unknown key; {suggest(str(path[-1]), _keys_at(path[:-1]))}"
+    if kind == "missing":
+        return "this key is required"
+    found = "nothing" if error["input"] is None else repr(error["input"])[:80]
+    return f"found {found}, needs {_NEEDS.get(kind) or error['msg'].removeprefix('Input should be ')}"
+
+
+def _keys_at(path: KeyPath) -> list[str]:
+    model: Any = ScenarioFile
+    if path:
+        model = ScenarioFile.model_fields[str(path[0])].annotation
+        model = (get_args(model) or [model])[-1]
+    return [field.alias or name for name, field in model.model_fields.items()]

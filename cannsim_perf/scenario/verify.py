@@ -1,0 +1,39 @@
+"""Holds a tensor against what NumPy expects of it."""
+
+import numpy as np
+
+from cannsim_perf.dtypes import Array, DType
+from cannsim_perf.lang.reference import Expected, widened
+from cannsim_perf.scenario.model import Tolerance
+
+_CHUNK = 1 << 16  # Elements compared at a time, which keeps the temporaries in cache.
+
+
+def mismatch(
+    name: str, actual: Array, dtype: DType, expected: Expected, tolerance: Tolerance | None
+) -> str | None:
+    """What is wrong, or None. A step's own `tolerance` replaces the reference's slack."""
+    got_all, want_all = actual.reshape(-1), expected.values.reshape(-1)
+    slack = None if expected.slack is None else np.broadcast_to(expected.slack, actual.shape).reshape(-1)
+    wrong, first = 0, ""
+    for start in range(0, got_all.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        got, want = widened(got_all[part], dtype), want_all[part]
+        if tolerance is not None:
+            allowed = tolerance.atol + tolerance.rtol * np.abs(want.astype(float))
+        else:
+            allowed = np.zeros(1) if slack is None else slack[part]
+        with np.errstate(all="ignore"):
+            distance = np.abs(got - want) if dtype.is_float else np.abs(got.astype(float) - want)
+            # Where the reference itself is ill-conditioned its slack is NaN, and any number will do.
+            good = (got == want) | (np.isfinite(distance) & (distance > 0) & ~(distance > allowed))
+            if not good.all():
+                good |= (got != got) & (want != want)
+        if not good.all():
+            wrong += int(good.size - np.count_nonzero(good))
+            if not first:
+                at = int(np.argmin(good))
+                index = [int(each) for each in np.unravel_index(start + at, actual.shape)]
+                within = np.broadcast_to(allowed, good.shape)[at]
+                first = f"{name}{index} is {got[at]:.7g}, expected {want[at]:.7g} within {within:.2g}"
+    return f"{first}; {wrong} of {actual.size} elements are wrong" if wrong else None

@@ -1,0 +1,1 @@
+"""Runs and compares scenarios. Internal, but for what `cannsim_perf` exports."""

@@ -1,0 +1,95 @@
+"""`run`, `compare` and `check`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cannsim_perf.errors import InputError
+from cannsim_perf.report import files
+from cannsim_perf.report.progress import progress_line
+from cannsim_perf.result import Comparison, Result, variant_name
+from cannsim_perf.scenario.load import load_scenario
+from cannsim_perf.scenario.model import Scenario
+from cannsim_perf.scenario.play import Player
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    scenario: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    data: bool = True,
+    verify: bool = True,
+    full: bool = False,
+    out: PathLike | None = None,
+    plots: bool = True,
+    save_outputs: bool = False,
+    progress: bool = False,
+) -> Result:
+    """Simulate a scenario, given by path or shipped name. `settings` are as `--set` takes them.
+
+    Files are written only if `out` names a folder. A mismatch is reported in the result's `faults`.
+    Raises InputError on bad input, and Deadlock if the simulation is stuck.
+    """
+    loaded = load_scenario(scenario, settings or {})
+    _check_output(out, data, save_outputs)
+    result = _play(loaded, loaded.name, data, verify, progress)
+    if out is not None:
+        result.files = files.write_run(result, Path(out), plots, save_outputs)
+    return result
+
+
+def compare(
+    scenario: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    data: bool = True,
+    verify: bool = True,
+    full: bool = False,
+    out: PathLike | None = None,
+    plots: bool = True,
+    save_outputs: bool = False,
+    progress: bool = False,
+) -> Comparison:
+    """Run a scenario once for each value of one key: by default ``vary={"dual_dst": ["off", "on"]}``."""
+    vary = {"dual_dst": ["off", "on"]} if vary is None else vary
+    if len(vary) != 1:
+        raise InputError(f"compare varies one key, and {len(vary)} were given")
+    ((key, choices),) = vary.items()
+    if isinstance(choices, str) or len(choices) < 2:
+        raise InputError(f"compare needs a list of at least two values of {key}, found {choices!r}")
+    if key in (settings or {}):
+        raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
+    variants = [load_scenario(scenario, {**(settings or {}), key: choice}) for choice in choices]
+    _check_output(out, data, save_outputs)
+    runs = [_play(each, f"{key}={each.settings[key]}", data, verify, progress) for each in variants]
+    comparison = Comparison(key=key, runs=runs)
+    if out is not None:
+        names = [variant_name(key, each) for each in runs]
+        comparison.files = files.write_comparison(comparison, names, Path(out), plots, save_outputs)
+    return comparison
+
+
+def check(scenario: PathLike, settings: Mapping[str, Any]) -> Scenario:
+    """Do all that comes before simulating. This runs the Python files that the scenario names."""
+    loaded = load_scenario(scenario, settings)
+    Player(loaded, data=False, verify=False)
+    return loaded
+
+
+def _check_output(out: PathLike | None, data: bool, save_outputs: bool) -> None:
+    if save_outputs and (out is None or not data):
+        raise InputError("saving outputs needs data to be computed, and a folder to write to")
+    if out is not None:
+        files.check_folder(Path(out))
+
+
+def _play(scenario: Scenario, title: str, data: bool, verify: bool, progress: bool) -> Result:
+    player = Player(scenario, data, verify)
+    if not progress:
+        return player.play()
+    with progress_line(title) as show:
+        return player.play(show)
