@@ -35,7 +35,8 @@ class DType:
             return np.dtype(self.numpy_name)
         import ml_dtypes  # Takes longer to import than a small run takes.
 
-        return np.dtype(getattr(ml_dtypes, self.numpy_name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.numpy_name)
+        return np.dtype(scalar)
 
 
 FP64 = DType("fp64", "float64", 8, 52)

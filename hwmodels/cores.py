@@ -79,7 +79,7 @@ class CorePool:
             tuple(Core(engine, chip, group, role) for role in ("AIC", "AIV0", "AIV1"))
             for group in range(int(chip["cores.count"]))
         ]
-        self._choices = {
+        self._choices: dict[CoreKind, list[tuple[Core, ...]]] = {
             CoreKind.AI_CORE: [group[:1] for group in groups],
             CoreKind.AI_VECTOR_CORE: [(core,) for group in groups for core in group[1:]],
             CoreKind.MIX_AIC: groups,

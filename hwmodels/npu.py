@@ -1,4 +1,4 @@
-"""The resources of one device. Each is built on first use, so a large cluster pays only for what it touches."""
+"""The resources of one device. Each is built on first use, which keeps a large cluster cheap."""
 
 from functools import cached_property
 

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,8 +35,6 @@ def parse_settings(given: list[str] | None) -> dict[str, Any]:
 
 
 def parse_vary(given: list[str] | None) -> dict[str, list[Any]] | None:
-    import re
-
     # A comma inside brackets belongs to a list value.
     return {
         key: [_value(key, each) for each in re.split(r",(?![^\[]*\])", text)]

@@ -1,1 +1,1 @@
-"""Turns a recorded graph into tasks of instructions, one pass a file. `pipeline` gives the order. Internal."""
+"""Turns a recorded graph into tasks, one pass a file. `pipeline` gives the order. Internal."""

@@ -211,5 +211,6 @@ class _Allocator:
         call = "set_vec_tile_shapes" if slot in (UB0, UB1) else "set_cube_tile_shapes"
         return InputError(
             f"{instr.site}: the tile does not fit {space_name(slot)}: it needs {needed} bytes, and "
-            f"{space_name(slot)} of the {self._chip.name} has {self._capacity[slot]}; use smaller tiles ({call})"
+            f"{space_name(slot)} of the {self._chip.name} has {self._capacity[slot]}; "
+            f"use smaller tiles ({call})"
         )

@@ -115,7 +115,7 @@ class _Lowering:
 
     def _drain(self, tile: Tile, product: Operand, box: Box, consumer: Tile) -> Drain:
         core = self._cores[consumer]
-        # FIX starts on a fractal. A box that does not is copied with the fractals around it, and sliced in UB.
+        # FIX starts on a fractal. Any other box is copied with the fractals around it and sliced in UB.
         skip = box.column % FRACTAL
         end = (
             min(round_up(box.column + box.columns, FRACTAL), product.shape[1])

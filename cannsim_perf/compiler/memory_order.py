@@ -49,7 +49,7 @@ class _Boxes:
             return []
         limits = np.array(box[self._rank :] + [-first for first in box[: self._rank]])
         hits = (self._bounds[:, : len(self._tiles)] <= limits[:, None]).all(axis=0)
-        return [self._tiles[index] for index in hits.nonzero()[0].tolist()]
+        return [self._tiles[index] for index in np.flatnonzero(hits).tolist()]
 
 
 def _box(window: Window) -> list[int]:

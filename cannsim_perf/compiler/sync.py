@@ -72,14 +72,14 @@ class Linker:
     """Adds the flags between consecutive instances on a core, so that they can overlap."""
 
     def __init__(self) -> None:
-        self._linked: dict[tuple[bool, *tuple[Program, ...]], Linked] = {}
+        self._linked: dict[tuple[int, Program, tuple[Program, ...]], Linked] = {}
         self._footprints: dict[Program, dict[_Access, tuple[int, int]]] = {}
 
     def link(self, programs: list[Program]) -> list[Linked]:
         linked = []
         for turn, program in enumerate(programs):
             earlier = tuple(programs[max(0, turn - IN_FLIGHT + 1) : turn][::-1])
-            key = (turn % 2 == 1, program, *earlier)
+            key = (turn % 2, program, earlier)
             if key not in self._linked:
                 self._linked[key] = Linked(program, earlier, self._flags(program, earlier, turn))
             linked.append(self._linked[key])

@@ -117,5 +117,5 @@ class Instr:
             return self.op, f"{shape} {self.outs[0].dtype}"
         name = f"{space_name(self.sources()[0].slot)} to {space_name(self.outs[0].slot)}"
         if len(self.outs) == 2:
-            return f"{name} dual-dst", f"2 of {shape} {self.outs[0].dtype}"
+            return "dual-dst", f"{name}, 2 of {shape} {self.outs[0].dtype}"
         return name, f"{shape} {self.outs[0].dtype}"

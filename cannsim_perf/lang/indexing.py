@@ -32,7 +32,7 @@ def select(value: Value, key: Any) -> Value:
 def destination(target: Window, key: Any, shape: Shape) -> Window:
     """Where `target[key] = value` puts a value of `shape`.
 
-    As in PyPTO, the value's shape gives the extent. A slice gives only the start, or the end if it has no start.
+    As in PyPTO, the value's shape gives the extent. A slice gives only the start, or else the end.
     """
     items = _per_axis(key, target.shape)
     sliced = tuple(axis for axis, item in enumerate(items) if isinstance(item, slice))

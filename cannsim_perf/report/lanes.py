@@ -49,7 +49,7 @@ def _column(values: Any) -> Array:
 def draw_rows(
     axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[float, float], thin: bool
 ) -> set[str]:
-    """`window_ps` counts from the trace's origin. Thin rows are named by group alone. Returns the kinds drawn."""
+    """Returns the kinds drawn. `window_ps` counts from the origin; thin rows are named by group alone."""
     edges = np.linspace(*window_ps, WIDTH_PX + 1) + trace.origin_ps
     kinds = np.array([label.kind for label in trace.labels])
     picture = np.ones((len(rows), WIDTH_PX, 3))

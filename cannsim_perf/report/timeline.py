@@ -83,7 +83,8 @@ def _whole(results: Sequence[Result]) -> tuple[float, float]:
 
 def _overview(result: Result) -> list[Row]:
     """The hosts and streams, then one row for the AICPU and for each kind of pipe, shaded by their mean."""
-    rows, pooled = [], dict[str, list[Track]]()
+    rows: list[Row] = []
+    pooled: dict[str, list[Track]] = {}
     for track in result._trace.ordered_tracks():
         if track.core is not None or track.group == "AICPU":
             pooled.setdefault("AICPU" if track.core is None else track.name.split()[-1], []).append(track)

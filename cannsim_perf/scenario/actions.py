@@ -12,7 +12,7 @@ from cannsim_perf.lang.reference import Expected
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.copies import copy_work
 from cannsim_perf.runtime.core import Runtime, kernel_work
-from cannsim_perf.runtime.streams import Check, Work
+from cannsim_perf.runtime.streams import Work
 from cannsim_perf.scenario.model import Step
 from cannsim_perf.scenario.usercode import UserCode
 from cannsim_perf.scenario.verify import mismatch
@@ -55,8 +55,7 @@ class Planner:
                 )
             ]
 
-        verifier: Check | None = check if self._verify else None
-        work.check = verifier
+        work.check = check if self._verify else None
         return work
 
     def _memcpy(self, step: Step) -> Action:
@@ -67,7 +66,8 @@ class Planner:
         source, out = step.inputs[0], step.outputs[0]
         if (source.shape, source.dtype) != (out.shape, out.dtype):
             raise (step.at / "out").error(
-                f"{out.name} is {list(out.shape)} {out.dtype}, needs {list(source.shape)} {source.dtype} like {source.name}"
+                f"{out.name} is {list(out.shape)} {out.dtype}, "
+                f"needs {list(source.shape)} {source.dtype} like {source.name}"
             )
         if "device" not in (source.place, out.place):
             raise step.at.error("a stream cannot copy from host memory to host memory")
@@ -107,7 +107,8 @@ class Planner:
             raise (step.at / "in").error(f"{kernel.name} writes {tensors[index].name}; list it in `out`")
         for index in sorted(outs - written):
             raise (step.at / "out").error(
-                f"{kernel.name} never writes {tensors[index].name}; write with `out[:] = value`, not `out = value`"
+                f"{kernel.name} never writes {tensors[index].name}; "
+                "write with `out[:] = value`, not `out = value`"
             )
 
         def expect(regions: Sequence[Region]) -> dict[int, Expected]:

@@ -20,7 +20,7 @@ Progress = Callable[[int, int, int], None]
 
 
 class Player:
-    """Making one compiles the kernels and reserves the memory, so it finds whatever is wrong with the input."""
+    """Making one compiles the kernels and reserves the memory, which finds any bad input."""
 
     def __init__(self, scenario: Scenario, data: bool, verify: bool) -> None:
         self._scenario = scenario

@@ -35,7 +35,7 @@ class Options(_Strict):
     dual_dst: bool = True
     unit_flag: bool = True
     l2: Annotated[Literal["cold", "warm"], BeforeValidator(_lower)] = "cold"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
 
 class TensorEntry(_Strict):

@@ -1,0 +1,62 @@
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hwmodels.l2 import L2Cache
+
+LINE = 512
+
+
+def touch(cache, block, lines, write=False, first=0):
+    fetched, written_back = cache.access(block, 1 << 20, first * LINE, [(lines * LINE, 1)], write)
+    return fetched // LINE, written_back // LINE
+
+
+def test_a_second_read_hits():
+    cache = L2Cache(8 * LINE, LINE)
+    assert touch(cache, "a", 4) == (4, 0)
+    assert touch(cache, "a", 6) == (2, 0)
+
+
+def test_the_least_recently_used_goes_first():
+    cache = L2Cache(8 * LINE, LINE)
+    for block in "abac":
+        touch(cache, block, 4)
+    assert touch(cache, "a", 4) == (0, 0)
+    assert touch(cache, "b", 4) == (4, 0)
+
+
+def test_a_write_costs_hbm_only_when_it_is_evicted():
+    cache = L2Cache(8 * LINE, LINE)
+    assert touch(cache, "a", 6, write=True) == (0, 0)
+    assert touch(cache, "a", 8) == (2, 0)
+    assert touch(cache, "b", 8) == (8, 6)
+
+
+def test_invalidated_and_freed_lines_are_gone():
+    cache = L2Cache(8 * LINE, LINE)
+    touch(cache, "a", 4)
+    touch(cache, "b", 4, write=True)
+    cache.invalidate("a", LINE, LINE)
+    cache.forget("b")
+    assert touch(cache, "a", 8) == (5, 0)
+
+
+runs = st.tuples(
+    st.integers(0, 2000),
+    st.lists(st.tuples(st.integers(2, 5), st.sampled_from([700, 1024, 1500, 4096, 9001])), max_size=2),
+    st.integers(1, 700),
+)
+
+
+@given(st.lists(runs, min_size=1, max_size=5))
+def test_strided_regions_fetch_each_line_they_touch_once(accesses):
+    cache, resident = L2Cache(1 << 20, LINE), set()
+    for offset, outer, burst in accesses:
+        starts = [offset + sum(steps) for steps in itertools.product(*[range(0, n * s, s) for n, s in outer])]
+        lines = {byte // LINE for start in starts for byte in range(start, start + burst)}
+        assert cache.access("a", 1 << 17, offset, [*outer, (burst, 1)], False)[0] == LINE * len(
+            lines - resident
+        )
+        resident |= lines
