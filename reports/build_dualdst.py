@@ -1,0 +1,167 @@
+"""Rebuilds reports/dualdst.md and its plots.
+
+python reports/build_dualdst.py
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+import cannsim_perf
+from cannsim_perf import Comparison, Result
+from hwmodels import load_chip
+
+HERE = Path(__file__).parent
+PLOTS = HERE / "dualdst"
+NAMES = (
+    "split_n",
+    "split_m",
+    "chained_ops",
+    "asymmetric_scale",
+    "max_gain",
+    "long_chain",
+    "link_chain",
+    "mega",
+)
+PICTURED = ("max_gain", "mega")
+# What a kernel pays whatever its cores do.
+OVERHEADS = ("host.launch_us", "launch.task_gap_us", "launch.kernel_start_us", "aicpu.launch_us")
+OVERHEADS_PER_TASK = ("aicpu.dispatch_ns", "aicpu.signal_ns", "aicpu.reply_ns", "aicpu.complete_ns")
+TIMES: dict[str, Callable[[Result], float]] = {
+    "FIX busy": lambda run: run.busy_us["FIX"],
+    "kernel": lambda run: run.kernel_us,
+    "end to end": lambda run: run.latency_us,
+}
+
+PAGE = """\
+# Dual-dst on and off
+
+Rebuild this page with `python reports/build_dualdst.py`. Every figure is simulated, on the 950PR. No
+measurement of dual-dst against two single copies has been published, so none checks them.
+
+Dual-dst saves {fix} of FIX time in these eight kernels, {kernel} of kernel time and {total} end to end.
+A pair saves a fraction of a microsecond, and only the pairs on the critical path count.
+
+![The gain in each kernel](dualdst/gains.png)
+
+## Times
+
+All in us, off and then on. Every run is verified against NumPy, and off and on give the same bits.
+
+| Kernel | Pairs | FIX busy, all cores | Kernel | End to end |
+|---|--:|--:|--:|--:|
+{times}
+
+## What bounds each
+
+*Launch* is the host's call and the kernel's start, and *dispatch* the AICPU's hand-over of tasks to the
+cores and back. Their shares are what end-to-end time loses when those figures are set to zero. The rest
+is work on the cores. *Pairs that count* is the time saved over the FIX time that one pair saves.
+
+| Kernel | Launch | Dispatch | Cores | Busiest pipe | Saved per pair, ns | Pairs that count | Bound by |
+|---|--:|--:|--:|---|--:|--:|---|
+{bounds}
+
+Independent pairs run on different cores at once, so `max_gain` and `long_chain` gain one pair's worth.
+In `link_chain` each product waits for the one before, so the savings add up, and so do the dispatches.
+In `mega` the fp32 products take far longer than the copies, which hide behind the next product on all but
+a core's last tile.
+
+## Timelines
+
+![max_gain](dualdst/max_gain.png)
+
+![mega](dualdst/mega.png)
+
+## What the figures lean on
+
+The FIX times are the vendor's formula. Each single copy pays its own start; whether the hardware overlaps
+back-to-back starts is not known. These figures of the chip are assumed:
+
+| Figure | Value | Source |
+|---|--:|---|
+{assumed}
+"""
+
+
+def gain(comparison: Comparison, which: str) -> float:
+    off, on = map(TIMES[which], comparison.runs)
+    return 1 - on / off
+
+
+def span(comparisons: dict[str, Comparison], which: str) -> str:
+    gains = sorted(gain(each, which) for each in comparisons.values())
+    return " to ".join(dict.fromkeys(f"{each:.1%}" for each in (gains[0], gains[-1])))
+
+
+def times_row(name: str, comparison: Comparison) -> str:
+    off, on = comparison.runs
+    cells = [
+        f"{time(off):.3f}, {time(on):.3f} ({-gain(comparison, which):+.1%})" for which, time in TIMES.items()
+    ]
+    return f"| `{name}` | {on.counters['dual_dst_pairs']} | {' | '.join(cells)} |"
+
+
+def share_of(name: str, run: Result, figures: tuple[str, ...]) -> float:
+    without = cannsim_perf.run(f"dualdst/{name}", {f"chip.{key}": 0 for key in figures}, data=False)
+    return 1 - without.latency_us / run.latency_us
+
+
+def bounds_row(name: str, comparison: Comparison) -> str:
+    off, on = comparison.runs
+    shares = {"launch": share_of(name, on, OVERHEADS), "dispatch": share_of(name, on, OVERHEADS_PER_TASK)}
+    pipe = next(each for each in on.resources if each.name in on.busy_us)
+    shares["the cube" if pipe.name == "M" else "work on the cores"] = 1 - sum(shares.values())
+    per_pair_us = (off.busy_us["FIX"] - on.busy_us["FIX"]) / on.counters["dual_dst_pairs"]
+    cells = [
+        *(f"{share:.0%}" for share in shares.values()),
+        f"{pipe.name}, {pipe.utilisation:.0%}",
+        f"{per_pair_us * 1e3:.0f}",
+        f"{(off.latency_us - on.latency_us) / per_pair_us:.1f}",
+        max(shares, key=shares.__getitem__),
+    ]
+    return f"| `{name}` | {' | '.join(cells)} |"
+
+
+def plot_gains(comparisons: dict[str, Comparison]) -> None:
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    for axes, which in zip(figure.subplots(1, len(TIMES), sharey=True), TIMES, strict=True):
+        bars = axes.barh(list(comparisons), [100 * gain(each, which) for each in comparisons.values()])
+        axes.bar_label(bars, fmt="%.1f", padding=3, fontsize=9)
+        axes.set(xlabel=f"{which} time saved (%)", ylim=(len(comparisons) - 0.4, -0.6))
+        axes.margins(x=0.18)
+    figure.savefig(PLOTS / "gains.png", dpi=100)
+
+
+def main() -> None:
+    PLOTS.mkdir(exist_ok=True)
+    comparisons = {}
+    for name in NAMES:
+        with tempfile.TemporaryDirectory() as folder:
+            comparison = cannsim_perf.compare(f"dualdst/{name}", out=folder if name in PICTURED else None)
+            if not (comparison.outputs_identical and all(run.verified for run in comparison.runs)):
+                raise SystemExit(f"dualdst/{name} is wrong, so the report stays as it was")
+            if name in PICTURED:
+                shutil.copy(Path(folder, "timeline.png"), PLOTS / f"{name}.png")
+        comparisons[name] = comparison
+    plot_gains(comparisons)
+    used = {key for each in comparisons.values() for run in each.runs for key in run.assumed_figures}
+    figures = load_chip("950PR").figures
+    page = PAGE.format(
+        fix=span(comparisons, "FIX busy"),
+        kernel=span(comparisons, "kernel"),
+        total=span(comparisons, "end to end"),
+        times="\n".join(times_row(*each) for each in comparisons.items()),
+        bounds="\n".join(bounds_row(*each) for each in comparisons.items()),
+        assumed="\n".join(
+            f"| `{k}` | {f.value:.4g} {f.unit} | {f.source} |" for k, f in figures.items() if k in used
+        ),
+    )
+    (HERE / "dualdst.md").write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import cannsim_perf
+from cannsim_perf.compat import pypto
+from hwmodels import load_chip
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("reports/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python_examples_run(page, write):
+    with pypto.installed():
+        for code in blocks(page, "python"):
+            exec(compile(code, write("example.py", code), "exec"), {"__name__": "example"})
+
+
+def test_the_example_scenario_runs_the_example_kernel(write):
+    write("halves.py", blocks(ROOT / "docs/kernels.md", "python")[0])
+    result = cannsim_perf.run(write("s.yaml", blocks(ROOT / "docs/scenarios.md", "yaml")[0]))
+    assert (result.verified, result.counters["dual_dst_pairs"]) == (True, 3)
+
+
+def test_the_example_chip_loads(write):
+    assert load_chip(write("chip.yaml", blocks(ROOT / "docs/chips.md", "yaml")[0]))["host.launch_us"] == 4.5
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci/run").read_text()
