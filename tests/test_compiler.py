@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from harness import events, pypto, randn, simulate, zeros
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from cannsim_perf import InputError
@@ -108,6 +108,7 @@ statements = st.lists(
 )
 
 
+@example([("copy", [(0, 5, 0), (0, 0, 8), (0, 0, 0)], (7, 8))], {}, {})
 @given(statements, TARGETS, st.sampled_from([{}, {"cores.count": 1}, {"buffers.ub_kib": 12}]))
 def test_reads_and_writes_of_overlapping_windows_keep_program_order(program, target, figures):
     def play(tensors, matmul, set_tile):

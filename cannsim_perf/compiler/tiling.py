@@ -205,11 +205,16 @@ class _Tiler:
     def _write(self, node: Node, target: Window) -> None:
         source = node.inputs[0]
         assert isinstance(source, Window | Slice)
-        if isinstance(source, Slice) and source.node.op == "matmul" and source.starts[-1] % FRACTAL:
-            # FIX cannot start inside a fractal, so a vector core has to trim the copy.
-            trim = Node("dup", (source,), node.shape, node.dtype, node.site, node.vec_tile)
-            self._vector(trim)
-            source = trim.whole()
+        # FIX cannot start inside a fractal, so a vector core has to trim such a copy. A copy within
+        # one tensor must read, as a step of its own, before it writes.
+        if (
+            source.storage is target.storage
+            if isinstance(source, Window)
+            else source.node.op == "matmul" and source.starts[-1] % FRACTAL
+        ):
+            copy = Node("dup", (source,), node.shape, node.dtype, node.site, node.vec_tile)
+            self._vector(copy)
+            source = copy.whole()
         cuts = self._cut(node, _vec_tile(node) if isinstance(source, Window) else node.shape, [source])
         self.steps.append(
             [

@@ -30,7 +30,7 @@ def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -
     if isinstance(value, str) and value.lower() in _WORDS:
         init = _WORDS[value.lower()]
         if init.kind in ("rand", "randn") and not dtype.is_float:
-            raise at.error(f"{value} needs a float tensor, not {dtype}; use {{randint: [low, high]}}")
+            raise at.error(f"{value} needs a float tensor; for {dtype} use randint")
         return init
     if not isinstance(value, int | float):
         raise at.error(
