@@ -1,27 +1,54 @@
 """A discrete-event simulator of Huawei Ascend NPUs that computes real data.
 
-The names in ``__all__`` are public. Every submodule is internal.
+The names in ``__all__`` are public. Every submodule but `ascendc` is internal.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cannsim_perf import ascendc
     from cannsim_perf.errors import Deadlock, Fault, InputError
     from cannsim_perf.result import Comparison, Result
+    from cannsim_perf.runtime.codes import AclError
+    from cannsim_perf.runtime.machine import Buffer, Event, Graph, Machine, Stream
     from cannsim_perf.study.runs import compare, run
 
-__all__ = ["Comparison", "Deadlock", "Fault", "InputError", "Result", "compare", "run"]
+    pypto: Any
+
+__all__ = [
+    "AclError",
+    "Buffer",
+    "Comparison",
+    "Deadlock",
+    "Event",
+    "Fault",
+    "Graph",
+    "InputError",
+    "Machine",
+    "Result",
+    "Stream",
+    "ascendc",
+    "compare",
+    "pypto",
+    "run",
+]
 
 # Imported on first use, so that `cannsim-perf --help` does not wait for NumPy.
 _HOMES = {
     "errors": ("Deadlock", "Fault", "InputError"),
     "result": ("Comparison", "Result"),
+    "runtime.codes": ("AclError",),
+    "runtime.machine": ("Buffer", "Event", "Graph", "Machine", "Stream"),
     "study.runs": ("compare", "run"),
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ascendc":
+        return import_module(f"{__name__}.ascendc")
+    if name == "pypto":
+        return import_module(f"{__name__}.compat.pypto").modules()["pypto"]
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,10 +1,13 @@
 """What can go wrong. The command line exits with 2 on an InputError and with 1 on a Fault."""
 
+import os
 import sys
+import sysconfig
+from types import FrameType
 
 from hwmodels.errors import InputError, suggest
 
-__all__ = ["Deadlock", "Fault", "InputError", "caller_site", "suggest"]
+__all__ = ["Deadlock", "Fault", "InputError", "call_path", "caller_site", "suggest"]
 
 
 class Fault(Exception):
@@ -18,9 +21,32 @@ class Deadlock(Fault):
 def caller_site() -> str:
     """`file:line` of the nearest caller outside this package, for messages about the user's code."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__package__") in _OURS:
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-_OURS = {"cannsim_perf", "cannsim_perf.lang", "cannsim_perf.runtime", "cannsim_perf.compat"}
+def call_path() -> str:
+    """The nearest line outside this package and Python's library, and its caller if that is in another file.
+
+    Host programs often reach the runtime through a wrapper, whose own line says little.
+    """
+    sites: dict[str, int] = {}
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and len(sites) < 2:
+        name = frame.f_code.co_filename
+        if name.startswith("<frozen runpy"):
+            break
+        if not name.startswith(_NOT_THE_USERS):
+            sites.setdefault(name, frame.f_lineno)
+        frame = frame.f_back
+    return " from ".join(f"{name}:{line}" for name, line in sites.items()) or caller_site()
+
+
+_PACKAGE = os.path.dirname(__file__)
+# The shipped scenarios' kernels lie inside the package, but are a user's code.
+_OURS = tuple(
+    os.path.join(_PACKAGE, name, "")
+    for name in ("ascendc", "compat", "lang", "runtime", "device", "study", "cli")
+)
+_NOT_THE_USERS = (*_OURS, "<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))

@@ -58,6 +58,7 @@ class Result:
     kernel_us: float
     verified: bool | None
     faults: list[str]
+    warnings: list[str]
     notes: list[str]
     steps: list[StepResult]
     busy_us: dict[str, float]

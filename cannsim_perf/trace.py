@@ -71,6 +71,21 @@ class Trace:
             self.labels.append(label)
         return number
 
+    def launches(self) -> list[tuple[tuple[Track, int], tuple[Track, int]]]:
+        """Each task on a stream with the host's call that submitted it, as tracks and times within both."""
+        calls = {
+            task: (track, (start + end) // 2)
+            for track in self.tracks
+            if track.group == "host"
+            for start, end, task in zip(track.start_ps, track.end_ps, track.task, strict=True)
+        }
+        return [
+            (calls[task], (track, start))
+            for track in self.tracks
+            if track.group == "streams"
+            for start, task in zip(track.start_ps, track.task, strict=True)
+        ]
+
     def ordered_tracks(self) -> list[Track]:
         """The tracks that have events, as a timeline lists them: host, streams, AICPU, then cores."""
 

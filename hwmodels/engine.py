@@ -17,7 +17,8 @@ Steps = Generator[simpy.Event, Any, None]
 class Engine(simpy.Environment):
     def __init__(self) -> None:
         super().__init__(0)
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
+        self.horizon_ps = 0  # Up to here, the hardware has something scheduled.
         # Whatever can block registers a way to say what it waits for, until it is done.
         self.blockers: dict[Callable[[], list[str]], None] = {}
 
@@ -26,6 +27,12 @@ class Engine(simpy.Environment):
         return self._now  # type: ignore[return-value]
 
     def after(self, delay_ps: int) -> simpy.Timeout:
+        """A delay in the hardware."""
+        self.horizon_ps = max(self.horizon_ps, self.now_ps + delay_ps)
+        return self.alarm(delay_ps)
+
+    def alarm(self, delay_ps: int) -> simpy.Timeout:
+        """A delay that is no sign of the hardware's progress, such as a host's."""
         return simpy.Timeout(self, operator.index(delay_ps))
 
     def spawn(self, steps: Steps) -> simpy.Process:
@@ -38,18 +45,18 @@ class Engine(simpy.Environment):
         except GeneratorExit:
             raise
         except BaseException as error:
-            self._failure = self._failure or error
+            self.failure = self.failure or error
             yield self.event()
 
     def run_until(self, reached: Callable[[], object]) -> bool:
         """Process events until `reached()` holds. False if nothing is left to happen before that."""
         try:
-            while self._failure is None and not reached():
+            while self.failure is None and not reached():
                 self.step()
         except EmptySchedule:
             return False
-        if self._failure is not None:
-            raise self._failure
+        if self.failure is not None:
+            raise self.failure
         return True
 
     def waits(self) -> list[str]:

@@ -17,7 +17,9 @@ class FigureSpec:
     def check(self, given: object) -> float:
         """`given` as a value of this figure. Raises ValueError with the reason."""
         value = convert(given, self.unit)
-        if value < 0 or (value < 1e-6 and not self.zero_ok):
+        if 0 < value < 1e-6 and not self.zero_ok:
+            raise ValueError(f"found {given}, needs at least 1e-06 {self.unit}")
+        if value < 0 or not (value or self.zero_ok):
             raise ValueError(f"found {given}, needs {'zero or more' if self.zero_ok else 'more than zero'}")
         if value > self.most:
             raise ValueError(f"found {given}, needs at most {self.most:g} {self.unit}")
@@ -41,8 +43,10 @@ FIGURES: dict[str, FigureSpec] = {
     "buffers.l0a_kib": _size("KiB", "L0A of one cube core"),
     "buffers.l0b_kib": _size("KiB", "L0B of one cube core"),
     "buffers.l0c_kib": _size("KiB", "L0C of one cube core"),
+    "buffers.bt_kib": _size("KiB", "bias table of one cube core"),
     "buffers.ub_kib": _size("KiB", "UB of one vector core"),
     "scalar.issue_cycles": _cost("cycles", "S issues one instruction"),
+    "scalar.gm_latency_ns": _cost("ns", "S first touches a 64 B line of global memory"),
     "cube.start_cycles": _cost("cycles", "fixed cost of one mmad"),
     "cube.fp16_macs_per_cycle": FigureSpec("MAC/cycle", "cube rate in fp16 and bf16"),
     "cube.fp32_macs_per_cycle": FigureSpec("MAC/cycle", "cube rate in fp32"),
@@ -53,10 +57,13 @@ FIGURES: dict[str, FigureSpec] = {
     "vector.binary_cycles": FigureSpec("cycles", "256 B of add, mul and the like on two tensors"),
     "vector.unary_cycles": FigureSpec("cycles", "256 B of one tensor, alone or with a scalar"),
     "vector.div_cycles": FigureSpec("cycles", "256 B of div"),
+    "vector.exp_cycles": FigureSpec("cycles", "256 B of exp, ln or sqrt"),
+    "vector.reduce_cycles": FigureSpec("cycles", "reducing 256 B to one element"),
     "fix.elements_per_cycle": FigureSpec("elements/cycle", "most that FIX sends to one destination"),
     "fix.unit_flag_bytes": _size("B", "block in which FIX follows the cube under unitFlag"),
 }
-for _path, _optional in {"l1_to_l0a": False, "l1_to_l0b": False, "l0c_to_ub": True}.items():
+for _path in ("l1_to_l0a", "l1_to_l0b", "l1_to_bt", "l0c_to_l1", "l0c_to_ub", "l1_to_ub", "ub_to_l1"):
+    _optional = "ub" in _path
     _name = _path.upper().replace("_TO_", " to ")
     FIGURES[f"{_path}.bytes_per_cycle"] = FigureSpec("B/cycle", f"rate of {_name}", optional=_optional)
     FIGURES[f"{_path}.start_cycles"] = _cost("cycles", f"fixed cost of {_name}", _optional)
@@ -76,6 +83,9 @@ FIGURES |= {
     "hbm.miss_latency_ns": _cost("ns", "extra latency of a read that misses L2"),
     "sync.pipe_flag_ns": _cost("ns", "a flag between two pipes of one core"),
     "sync.cross_core_flag_ns": _cost("ns", "a flag between a cube core and its vector cores"),
+    "sync.one_to_one_flag_ns": _cost("ns", "a flag between a cube core and one vector core", optional=True),
+    "sync.all_core_flag_ns": _cost("ns", "a flag among all blocks of a kernel"),
+    "launch.block_ns": _cost("ns", "the hardware scheduler starts one block"),
     "launch.task_gap_us": _cost("us", "a stream fetches its next task"),
     "launch.kernel_start_us": _cost("us", "a kernel's start, before its first block"),
     "aicpu.threads": _size("threads", "AICPU threads", most=1024),
@@ -84,9 +94,17 @@ FIGURES |= {
     "aicpu.signal_ns": _cost("ns", "AICPU to core"),
     "aicpu.reply_ns": _cost("ns", "core to AICPU"),
     "aicpu.complete_ns": _cost("ns", "a thread retires a task and readies its successors"),
+    "aicpu.memory_gb_s": FigureSpec("GB/s", "most that one AICPU thread reads or writes"),
+    "host.call_us": _cost("us", "a runtime call that submits nothing"),
+    "host.malloc_us": _cost("us", "allocating or freeing memory"),
+    "host.memcpy_gb_s": FigureSpec("GB/s", "a host thread copies, as it must to stage pageable memory"),
     "host.launch_us": _cost("us", "the host submits one task"),
     "host.event_us": _cost("us", "the host submits an event record or wait"),
     "host_link.h2d_gb_s": FigureSpec("GB/s", "host to device"),
     "host_link.d2h_gb_s": FigureSpec("GB/s", "device to host"),
     "host_link.start_us": _cost("us", "fixed cost of one copy"),
+    "peer_link.rate_gb_s": FigureSpec("GB/s", "one device to another"),
+    "peer_link.latency_us": _cost("us", "fixed cost of a copy between devices"),
+    "dma.engines": _size("engines", "copies that a device runs at once", most=1024),
+    "dma.malloc_padding_bytes": FigureSpec("B", "what aclrtMalloc adds to a block", whole=True, zero_ok=True),
 }

@@ -33,6 +33,19 @@ class Npu:
         return threads
 
     @cached_property
+    def copy_engines(self) -> simpy.Resource:
+        return simpy.Resource(self._engine, int(self._chip["dma.engines"]))
+
+    @cached_property
+    def gang_lock(self) -> simpy.Resource:
+        """Held while a kernel gathers all its cores, so that two cannot each hold some and wait for the rest."""
+        return simpy.Resource(self._engine)
+
+    @cached_property
+    def peer_link(self) -> Bandwidth:
+        return self._bandwidth("link to other devices", "peer_link.rate_gb_s")
+
+    @cached_property
     def l2_cache(self) -> L2Cache:
         return L2Cache(int(self._chip["l2.capacity_mib"] * 2**20), int(self._chip["l2.line_bytes"]))
 

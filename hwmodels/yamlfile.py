@@ -83,6 +83,7 @@ def load_yaml(path: Path) -> Document:
 
 
 def parse_yaml(text: str, name: str) -> Document:
+    text = text.replace("\u00a0", " ")  # Text copied from a web page has no-break spaces for spaces.
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

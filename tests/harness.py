@@ -9,7 +9,8 @@ from cannsim_perf.dtypes import parse_dtype
 from cannsim_perf.lang import reference
 from cannsim_perf.lang.jit import TensorType
 from cannsim_perf.runtime.buffers import Region
-from cannsim_perf.runtime.core import Runtime, kernel_work
+from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.launches import compiled_work
 from cannsim_perf.scenario.verify import mismatch
 from hwmodels import load_chip
 
@@ -33,17 +34,17 @@ def simulate(function, *arrays, chip="950PR", mix=True, dual_dst=True, unit_flag
         block = runtime.devices[0].allocate(array.nbytes, f"argument {index}")
         regions.append(Region(block, 0, array.shape, parse_dtype(array.dtype)))
         regions[-1].array()[...] = array
+        runtime.world.hazards.mark_written(block)
     kernel = pypto.jit(pass_options={"auto_mix_partition": int(mix)})(function)
     graph = kernel.record([TensorType(region.shape, region.dtype) for region in regions], {})
     image = runtime.compile(graph)
-    queue = runtime.queue(0, "main")
-    runtime.submit(queue, kernel_work(runtime.devices[0], "kernel", image, regions))
-    runtime.synchronize(queue)
+    runtime.stream(0, "main").submit(compiled_work(runtime.devices[0], "kernel", image, regions), "test")
+    runtime.finish()
     wrong = [
         mismatch(f"argument {at}", regions[at].array(), regions[at].dtype, expected, None)
         for at, expected in reference.evaluate(graph, arrays).items()
     ]
-    result = runtime.ledger.result("test", runtime.devices)
+    result = runtime.result("test")
     return Outcome([region.array() for region in regions], result, image, [each for each in wrong if each])
 
 

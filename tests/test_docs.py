@@ -7,6 +7,7 @@ import pytest
 
 import cannsim_perf
 from cannsim_perf.compat import pypto
+from cannsim_perf.compat.standins import as_modules
 from hwmodels import load_chip
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +22,7 @@ def blocks(page, language):
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
 def test_python_examples_run(page, write):
-    with pypto.installed():
+    with as_modules(pypto.modules()):
         for code in blocks(page, "python"):
             exec(compile(code, write("example.py", code), "exec"), {"__name__": "example"})
 

@@ -140,8 +140,14 @@ def test_steps_that_wait_for_each_other_are_listed(scenario, cli):
         cannsim_perf.run(path)
     done = cli("run", path)
     assert done.returncode == 1
-    assert "stream 'a' of rank 0 waits for step 'two', which holds back 'one'" in done.stderr
-    assert "stream 'b' of rank 0 waits for step 'one', which holds back 'two'" in done.stderr
+    assert (
+        "stream 'a' of rank 0 waits for step 'two', recorded on stream 'b' of rank 0; this holds back 'one'"
+        in done.stderr
+    )
+    assert (
+        "stream 'b' of rank 0 waits for step 'one', recorded on stream 'a' of rank 0; this holds back 'two'"
+        in done.stderr
+    )
     assert "the host of rank 0 waits for stream 'a'" in done.stderr
 
 

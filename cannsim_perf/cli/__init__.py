@@ -1,5 +1,6 @@
 """The `cannsim-perf` command: arguments in, tables out."""
 
+import io
 import os
 import sys
 import traceback
@@ -11,6 +12,8 @@ _PACKAGES = tuple(str(Path(__file__).parents[2] / name) + os.sep for name in ("c
 def main() -> None:
     from cannsim_perf.cli.commands import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the terminal's encoding.
     try:
         app(prog_name="cannsim-perf")
     except Exception as error:
@@ -29,9 +32,21 @@ def _report(error: Exception) -> int:
         return 2
     # If the user's own Python raised, start the traceback at their code.
     shown = traceback.TracebackException.from_exception(error)
-    ours = (*_PACKAGES, os.path.dirname(sys.modules["typer"].__path__[0]), os.path.dirname(os.__file__), "<")
+    if error.__cause__ is not None and isinstance(error.__cause__, Fault):
+        _report(error.__cause__)
+        shown.__cause__ = None
+    ours = (
+        *_PACKAGES,
+        os.path.dirname(sys.modules["typer"].__path__[0]),
+        os.path.dirname(os.__file__),
+        "<frozen",
+    )
     theirs = [index for index, frame in enumerate(shown.stack) if not frame.filename.startswith(ours)]
     if theirs or isinstance(error, SyntaxError):
-        del shown.stack[: theirs[0] if theirs else None]
+        shown.stack[:] = [
+            f
+            for f in shown.stack[theirs[0] if theirs else len(shown.stack) :]
+            if not f.filename.startswith(_PACKAGES)
+        ]
     print("".join(shown.format()), end="", file=sys.stderr)
     return 1

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,12 +33,14 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    # Tiles are too small to gain from BLAS threads, which would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Tiles are too small to gain from BLAS threads, which would only spin. A user's program keeps its own choice.
+    if context.invoked_subcommand != "exec":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @app.command()
@@ -100,6 +103,39 @@ def compare(
     _finish(comparison, json)
 
 
+@app.command("exec", context_settings={"allow_interspersed_args": False})
+def execute(
+    program: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", show_default=False)],
+    module: Annotated[bool, typer.Option("-m", help="SCRIPT is the name of a module.")] = False,
+    settings: arg.Settings = None,
+    out: arg.Out = None,
+    json: arg.Json = False,
+    no_data: arg.NoData = False,
+    no_verify: Annotated[bool, typer.Option("--no-verify", hidden=True)] = False,
+    no_plots: arg.NoPlots = False,
+    full: arg.Full = False,
+) -> None:
+    """Run an unchanged Python program; by default on 8 devices of 950PR."""
+    from cannsim_perf.study import programs
+
+    result, ending = programs.execute(
+        program,
+        module,
+        arg.parse_settings(settings),
+        data=not no_data,
+        out=out or Path("reports", "runs", programs.program_name(program[0], module)),
+        plots=not no_plots,
+        quiet_stdout=json,
+    )
+    # Standard output is the program's own.
+    with redirect_stdout(sys.stdout if json else sys.stderr):
+        _show(result, json)
+    if isinstance(ending, Exception) or (ending is not None and result.ok):
+        raise ending
+    if not result.ok:
+        raise typer.Exit(1)
+
+
 @app.command()
 def check(scenario: arg.Scenario, settings: arg.Settings = None) -> None:
     """Validate and compile a scenario. This runs the Python files that it names."""
@@ -137,6 +173,12 @@ def _default_out(scenario: str) -> Path:
 
 
 def _finish(outcome: "Result | Comparison", json: bool) -> None:
+    _show(outcome, json)
+    if not outcome.ok:
+        raise typer.Exit(1)
+
+
+def _show(outcome: "Result | Comparison", json: bool) -> None:
     from cannsim_perf.result import Result, to_json, variant_name
 
     if json:
@@ -149,5 +191,3 @@ def _finish(outcome: "Result | Comparison", json: bool) -> None:
         which = "" if isinstance(outcome, Result) else f"{variant_name(outcome.key, result)}: "
         for fault in result.faults:
             print(f"fault: {which}{fault}", file=sys.stderr)
-    if not outcome.ok:
-        raise typer.Exit(1)

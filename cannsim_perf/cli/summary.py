@@ -35,7 +35,11 @@ def _remarks(result: Result) -> list[str]:
         if not pair.fused and pair.reason != "dual_dst is off":
             reasons[f"{' and '.join(dict.fromkeys(pair.lines))}: {pair.reason}"] += pair.count
     unfused = [f"not fused ({count}): {reason}" for reason, count in reasons.most_common(_MOST_REASONS)]
-    return unfused + [f"note: {note}" for note in result.notes]
+    return (
+        unfused
+        + [f"note: {each}" for each in result.notes]
+        + [f"warning: {each}" for each in result.warnings]
+    )
 
 
 def _show_run(result: Result) -> None:
@@ -107,4 +111,6 @@ def _show_files(files: list[Path]) -> None:
         folder = files[0].parent
         names = [path.relative_to(folder).parts for path in files]
         shown = dict.fromkeys(parts[0] + ("/" if len(parts) > 1 else "") for parts in names)
-        line(f"Wrote {folder}/: {', '.join(shown)}")
+        line(
+            f"Wrote {folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder}/: {', '.join(shown)}"
+        )

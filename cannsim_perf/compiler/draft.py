@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cannsim_perf.compiler.pairing import Box
-from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL, L0C, UB0, UB1, Instr, Operand
+from cannsim_perf.device.isa import Instr, Operand, tile_layout
 from cannsim_perf.device.program import PairDecision
-from cannsim_perf.dtypes import DType, Shape, dense_strides, round_up
+from cannsim_perf.dtypes import DType, Shape
 
 
 class Buffer(NamedTuple):
@@ -43,12 +43,7 @@ class Draft:
     pairs: list[PairDecision] = field(default_factory=list)
 
     def new(self, slot: int, shape: Shape, dtype: DType, role: Hashable) -> Operand:
-        """A buffer for one tile, padded to 32 B rows in UB and to whole fractals elsewhere."""
-        padded = list(shape)
-        padded[-1] = round_up(shape[-1], FRACTAL if slot == L0C else BLOCK_BYTES // dtype.itemsize)
-        if slot not in (UB0, UB1):
-            padded[-2] = round_up(shape[-2], FRACTAL)
-        strides = dense_strides(tuple(padded), dtype.itemsize)
+        strides, nbytes = tile_layout(slot, shape, dtype)
         name = -1 - len(self.buffers)
-        self.buffers[name] = Buffer(slot, padded[0] * strides[0], role)
+        self.buffers[name] = Buffer(slot, nbytes, role)
         return Operand(name, 0, shape, strides, dtype)

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from cannsim_perf.compiler.allocate import allocate
 from cannsim_perf.compiler.assign import assign_cores
 from cannsim_perf.compiler.dualdst import fuse_dual_dst
+from cannsim_perf.compiler.footprint import footprints
 from cannsim_perf.compiler.lower import lower
 from cannsim_perf.compiler.memory_order import order_memory
 from cannsim_perf.compiler.merge import merge_tasks
@@ -15,10 +16,10 @@ from cannsim_perf.compiler.schedule import schedule
 from cannsim_perf.compiler.signature import Signature, signature_of
 from cannsim_perf.compiler.sync import insert_flags
 from cannsim_perf.compiler.tiles import Tile
-from cannsim_perf.compiler.tiling import tile_graph
+from cannsim_perf.compiler.tiling import needed_nodes, tile_graph
 from cannsim_perf.device.isa import AIC
 from cannsim_perf.device.program import Image, Program
-from cannsim_perf.lang.graph import Graph
+from cannsim_perf.lang.graph import Graph, Node, Slice
 from hwmodels.cores import CoreKind
 
 
@@ -33,7 +34,9 @@ def compile_graph(graph: Graph, target: Target) -> Image:
             program = programs[signature.key] = _compile_tiles(subgraph.tiles, signature, target)
         compiled[subgraph] = (program, signature.bindings)
     workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in tiling.storages[graph.arguments :]]
-    return Image(graph.name, merge_tasks(compiled, target.chip), workspaces, _why_no_pairs(graph, target))
+    needed = needed_nodes(graph.nodes)
+    tasks = merge_tasks(compiled, target.chip)
+    return Image(graph.name, tasks, workspaces, footprints(needed), _notes(graph, needed, target))
 
 
 def _compile_tiles(tiles: list[Tile], signature: Signature, target: Target) -> Program:
@@ -46,13 +49,16 @@ def _compile_tiles(tiles: list[Tile], signature: Signature, target: Target) -> P
     return Program(kind, instrs, insert_flags(instrs, orders), shift_bytes, scratch_bytes, pairs)
 
 
-def _why_no_pairs(graph: Graph, target: Target) -> str | None:
-    if not any(node.op == "matmul" for node in graph.nodes):
-        return None
-    if not target.has_l0c_to_ub:
-        return (
-            f"the {target.chip.name} has no path from L0C to UB, so cube results pass through global memory"
+def _notes(graph: Graph, needed: list[Node], target: Target) -> list[str]:
+    notes, kept = [], set(needed)
+    if dropped := [node for node in graph.nodes if node not in kept]:
+        notes.append(
+            f"the result of the {dropped[-1].op} at {dropped[-1].site} is never written, and is dropped"
         )
-    if not graph.auto_mix:
-        return "without auto_mix_partition, cube results pass through global memory"
-    return None
+    sources = (each for node in needed if node.op not in ("matmul", "write") for each in node.inputs)
+    if any(isinstance(each, Slice) and each.node.op == "matmul" for each in sources):
+        if not target.has_l0c_to_ub:
+            notes.append("this chip has no path from L0C to UB, so cube results pass through global memory")
+        elif not graph.auto_mix:
+            notes.append("without auto_mix_partition, cube results pass through global memory")
+    return notes

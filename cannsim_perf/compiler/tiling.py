@@ -37,12 +37,12 @@ class Tiling(NamedTuple):
 def tile_graph(graph: Graph, chip: Chip, mixed: bool) -> Tiling:
     """`mixed` says whether vector cores may take a cube result from L0C."""
     tiler = _Tiler(graph, chip, mixed)
-    for node in _needed(graph.nodes):
+    for node in needed_nodes(graph.nodes):
         tiler.tile(node)
     return Tiling(_without_unused(tiler.steps), tiler.storages)
 
 
-def _needed(nodes: list[Node]) -> list[Node]:
+def needed_nodes(nodes: list[Node]) -> list[Node]:
     """Every write, whether or not anything reads it, and what the writes need."""
     needed: set[Node] = set()
     for node in reversed(nodes):
@@ -97,12 +97,8 @@ class _Tiler:
         fixed = [{0, size} for size in node.shape]
         for each in inputs:
             if isinstance(each, Slice):
-                for points, axis in zip(fixed, each.axes, strict=True):
-                    if axis is not None:
-                        start, size = each.starts[axis], each.sizes[axis]
-                        theirs = self._layouts[each.node].cuts[axis]
-                        inside = theirs[bisect_right(theirs, start) : bisect_right(theirs, start + size - 1)]
-                        points.update(cut - start for cut in inside)
+                for points, inner in zip(fixed, self._inner_cuts(each), strict=True):
+                    points |= inner
         spans = [
             [range(start, end, step) for start, end in itertools.pairwise(sorted(points))]
             for points, step in zip(fixed, tile, strict=True)
@@ -182,9 +178,9 @@ class _Tiler:
 
     def _vector(self, node: Node) -> None:
         tile = _vec_tile(node)
-        inputs = [
-            self._vector_input(node, tile, each) if isinstance(each, Slice) else each for each in node.inputs
-        ]
+        inputs: list[Value | Scalar] = []
+        for each in node.inputs:
+            inputs.append(self._vector_input(node, tile, each, inputs) if isinstance(each, Slice) else each)
         cuts = self._cut(node, tile, inputs)
         attrs = tuple(node.attrs.items())
         made = {}
@@ -193,14 +189,38 @@ class _Tiler:
             made[starts] = Tile(node.op, sources, sizes, node.dtype, node.site, attrs)
         self._keep(node, cuts, made)
 
-    def _vector_input(self, node: Node, tile: Shape, value: Slice) -> Value:
+    def _vector_input(self, node: Node, tile: Shape, value: Slice, others: list[Value | Scalar]) -> Value:
         # All tiles that share an on-chip input run on one core, which would serialise a broadcast.
         shared = any(
             own == 1 and size > step for own, size, step in zip(value.shape, node.shape, tile, strict=True)
         )
-        if shared or (value.node.op == "matmul" and not self._mixed):
+        chained = any(isinstance(other, Slice) and self._staggered(value, other) for other in others)
+        if shared or chained or (value.node.op == "matmul" and not self._mixed):
             return self._in_memory(value)
         return value
+
+    def _inner_cuts(self, value: Slice) -> list[set[int]]:
+        """For each axis of the slice, where inside it the producer's tiles begin."""
+        found = []
+        for axis in value.axes:
+            start, size = (0, 1) if axis is None else (value.starts[axis], value.sizes[axis])
+            cuts = [] if axis is None else self._layouts[value.node].cuts[axis]
+            found.append(
+                {
+                    cut - start
+                    for cut in cuts[bisect_right(cuts, start) : bisect_right(cuts, start + size - 1)]
+                }
+            )
+        return found
+
+    def _staggered(self, one: Slice, other: Slice) -> bool:
+        """Whether using both on the chip would chain every tile to its neighbour, and so all to one core."""
+        cuts = list(zip(self._inner_cuts(one), self._inner_cuts(other), strict=True))
+        if one.node is other.node and one.starts != other.starts and any(a or b for a, b in cuts):
+            boxes = zip(one.starts, one.sizes, other.starts, other.sizes, strict=True)
+            if all(a < b + b_size and b < a + a_size for a, a_size, b, b_size in boxes):
+                return True
+        return not all(a <= b or b <= a for a, b in cuts)
 
     def _write(self, node: Node, target: Window) -> None:
         source = node.inputs[0]

@@ -3,7 +3,15 @@
 import math
 
 from cannsim_perf import dtypes
-from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL, REPEAT_BYTES, Instr, Operand, space_name
+from cannsim_perf.device.isa import (
+    BLOCK_BYTES,
+    FRACTAL,
+    REPEAT_BYTES,
+    Instr,
+    Operand,
+    space_name,
+    tile_layout,
+)
 from cannsim_perf.device.vector import VECTOR_OPS
 from cannsim_perf.dtypes import DType, round_up
 from cannsim_perf.errors import InputError
@@ -50,8 +58,7 @@ def unit_flag_lag_ps(chip: Chip) -> int:
 
 
 def _padded_bytes(tile: Operand) -> int:
-    rows = math.prod(tile.shape[:-1])
-    return round_up(rows, FRACTAL) * round_up(tile.shape[-1] * tile.dtype.itemsize, BLOCK_BYTES)
+    return tile_layout(tile.slot, tile.shape, tile.dtype)[1]
 
 
 def _mmad_cycles(chip: Chip, instr: Instr) -> float:
@@ -70,10 +77,15 @@ def _fixpipe_cycles(chip: Chip, instr: Instr) -> float:
 
 
 def _vector_cycles(chip: Chip, instr: Instr) -> float:
-    sources = instr.sources()
-    rate = VECTOR_OPS[instr.op].rate
-    if rate == "binary" and len(sources) == 1:
-        rate = "unary"
+    op, sources = VECTOR_OPS[instr.op], instr.sources()
+    with_scalar = len(sources) == 1 and not op.reduces
+    per_repeat = sum(
+        count
+        * chip[
+            f"vector.{'unary' if rate == 'binary' and with_scalar and len(op.steps) == 1 else rate}_cycles"
+        ]
+        for rate, count in op.steps.items()
+    )
     operands = [*instr.outs, *sources]
     shape = max((operand.shape for operand in operands), key=math.prod)
     itemsize = max(operand.dtype.itemsize for operand in operands)
@@ -81,9 +93,10 @@ def _vector_cycles(chip: Chip, instr: Instr) -> float:
     # Rows that follow one another in every operand run as one; otherwise each starts a new repeat.
     if rows > 1 and all(operand.shape == shape and _is_packed(operand) for operand in operands):
         rows, row_bytes = 1, rows * round_up(row_bytes, BLOCK_BYTES)
-    cycles = (
-        chip["vector.start_cycles"] + rows * -(-row_bytes // REPEAT_BYTES) * chip[f"vector.{rate}_cycles"]
-    )
+    cycles = chip["vector.start_cycles"] + rows * -(-row_bytes // REPEAT_BYTES) * per_repeat
+    if op.reduces and instr.outs[0].shape[-1] < shape[-1]:
+        # A row is folded to one repeat, which is then reduced across its elements.
+        cycles += rows * (chip["vector.reduce_cycles"] - per_repeat)
     return cycles + (chip["vector.ragged_cycles"] if row_bytes % REPEAT_BYTES else 0)
 
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cannsim_perf.device.assemble import Assembler
+from cannsim_perf.device.hazards import Accessor, Hazards
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.transfers import MemorySystem
+from cannsim_perf.dtypes import round_up
 from cannsim_perf.errors import InputError
 from cannsim_perf.trace import Trace
 from hwmodels.chip import Chip
@@ -23,10 +25,13 @@ class Usage:
 
     task: int
     name: str
+    accessor: Accessor
+    failure: str | None = None  # "exception" or "timeout", which the next synchronisation reports.
     busy_ps: Counter[str] = field(default_factory=Counter)
     instructions: int = 0
     dual_dst_pairs: int = 0
     hbm_bytes: int = 0
+    link_bytes: int = 0
 
 
 class World:
@@ -38,6 +43,8 @@ class World:
         self.engine = Engine()
         self.share = FairShare(self.engine)
         self.trace = Trace()
+        self.hazards = Hazards()
+        self.warnings: dict[str, None] = {}
         self.assembler = Assembler(chip, self.trace, data)
         self.on_progress: Callable[[], None] = lambda: None
         self.instructions_submitted = self.instructions_issued = 0
@@ -50,23 +57,28 @@ class Hardware:
         self.npu = Npu(world.engine, world.chip)
         self.capacity_bytes = int(world.chip["hbm.capacity_gib"] * 2**30)
         self.used_bytes = 0
+        self._taken: dict[Block, int] = {}
         self._scratch: dict[Core, Block] = {}
 
     @cached_property
     def memory_system(self) -> MemorySystem:
         return MemorySystem(self.world.chip, self.npu, self.world.share)
 
-    def allocate(self, nbytes: int, name: str) -> Block:
-        if nbytes > self.capacity_bytes - self.used_bytes:
+    def allocate(self, nbytes: int, name: str, page_bytes: int = 1) -> Block:
+        taken = round_up(nbytes, page_bytes)
+        if taken > self.capacity_bytes - self.used_bytes:
             raise InputError(
-                f"{name} needs {nbytes} bytes of HBM, and device {self.index} has "
+                f"{name} needs {taken} bytes of HBM, and device {self.index} has "
                 f"{self.capacity_bytes - self.used_bytes} of {self.capacity_bytes} free"
             )
-        self.used_bytes += nbytes
-        return Block(nbytes, "device", name)
+        block = Block(nbytes, "device", name, self.index)
+        self._taken[block] = taken
+        self.used_bytes += taken
+        return block
 
     def release(self, block: Block) -> None:
-        self.used_bytes -= block.nbytes
+        self.used_bytes -= self._taken.pop(block)
+        block.discard()
         self.npu.l2_cache.forget(block)
 
     def scratch(self, core: Core, nbytes: int) -> Block:

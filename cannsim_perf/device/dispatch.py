@@ -21,12 +21,15 @@ Located = tuple[Block, int]
 _UNUSED: tuple[Array, int] = (np.empty(0, np.uint8), 0)
 
 
-def hold_aicpu(hardware: Hardware, usage: Usage, what: str, duration_ps: int) -> Steps:
-    """Occupy one AICPU thread."""
+def hold_aicpu(hardware: Hardware, usage: Usage, what: str, work: int | Steps) -> Steps:
+    """Occupy one AICPU thread, for some picoseconds or while `work` runs."""
     engine, trace = hardware.world.engine, hardware.world.trace
     thread = yield hardware.npu.aicpu.get()
     start_ps = engine.now_ps
-    yield engine.after(duration_ps)
+    if isinstance(work, int):
+        yield engine.after(work)
+    else:
+        yield from work
     track = trace.track(hardware.index, "AICPU", f"thread {thread}")
     track.add(start_ps, engine.now_ps, trace.label(what, "AICPU"), usage.task)
     hardware.npu.aicpu.put(thread)

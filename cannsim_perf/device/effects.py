@@ -1,12 +1,13 @@
 """What each instruction does to the modelled memories, in NumPy."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from cannsim_perf.device.isa import Instr, Operand
 from cannsim_perf.device.vector import VECTOR_OPS
-from cannsim_perf.dtypes import FP16, Array
+from cannsim_perf.dtypes import Array
 
 # By slot: the bytes of the memory, and the address in it that offsets count from.
 Memories = Sequence[tuple[Array, int]]
@@ -26,7 +27,9 @@ def view(operand: Operand, memories: Memories) -> Array:
 def effect_of(instr: Instr) -> Effect:
     if instr.op == "mmad":
         return _mmad(instr)
-    if instr.op in ("copy", "fixpipe"):
+    if instr.op == "fixpipe" and (instr.relu or len(instr.ins) > 1):
+        return _converting_copy(instr)
+    if instr.op in ("copy", "fixpipe") or (instr.op == "dup" and instr.sources()):
         return _copy(instr) if len(instr.outs) == 1 else _dual_copy(instr)
     return _vector(instr)
 
@@ -38,6 +41,19 @@ def _copy(instr: Instr) -> Effect:
         view(out, memories)[...] = view(source, memories)
 
     return copy
+
+
+def _converting_copy(instr: Instr) -> Effect:
+    out, source, relu = instr.outs[0], instr.sources()[0], instr.relu
+    scale = instr.ins[1] if len(instr.ins) > 1 else None
+
+    def converting_copy(memories: Memories) -> None:
+        tile = view(source, memories)
+        if scale is not None:
+            tile = tile.astype(np.float32) * (view(scale, memories) if isinstance(scale, Operand) else scale)
+        view(out, memories)[...] = np.maximum(tile, 0) if relu else tile
+
+    return converting_copy
 
 
 def _dual_copy(instr: Instr) -> Effect:
@@ -54,22 +70,22 @@ def _dual_copy(instr: Instr) -> Effect:
 
 
 def _mmad(instr: Instr) -> Effect:
-    out, (a, b), accumulate = instr.outs[0], instr.sources(), instr.accumulate
+    out, (a, b, *bias), accumulate = instr.outs[0], instr.sources(), instr.accumulate
     # Integers go through BLAS too: double precision holds every int32 sum exactly.
     wide = np.float32 if out.dtype.is_float else np.float64
 
     def widen(operand: Operand, memories: Memories) -> Array:
         tile = view(operand, memories)
-        if operand.dtype is not FP16:
-            return tile.astype(wide, copy=False)
         if operand.strides[0] < operand.strides[1]:
-            return _FP16_VALUES.take(tile.T.view(np.uint16)).T
-        return _FP16_VALUES.take(tile.view(np.uint16))
+            return _widened(tile.T).astype(wide, copy=False).T
+        return _widened(tile).astype(wide, copy=False)
 
     def mmad(memories: Memories) -> None:
         product = widen(a, memories) @ widen(b, memories)
         if wide is np.float64:
             product = product.astype(np.int32)
+        if bias:
+            product += view(bias[0], memories)
         if accumulate:
             view(out, memories)[...] += product
         else:
@@ -78,14 +94,30 @@ def _mmad(instr: Instr) -> Effect:
     return mmad
 
 
+def _widened(tile: Array) -> Array:
+    """Floats narrower than fp32 as fp32. One operation there, rounded, is what the narrow unit gives."""
+    if tile.dtype == np.float16:
+        return _FP16_VALUES.take(tile.view(np.uint16))
+    return tile if tile.dtype.kind in "iub" or tile.itemsize >= 4 else tile.astype(np.float32)
+
+
 def _vector(instr: Instr) -> Effect:
-    out, compute = instr.outs[0], VECTOR_OPS[instr.op].compute
+    out, op, sources = instr.outs[0], VECTOR_OPS[instr.op], instr.sources()
     # A scalar register holds the operand's type, so a scalar is rounded to it first.
-    like = (instr.sources() or [out])[-1].dtype.numpy
+    like = (sources or [out])[-1].dtype.numpy
     with np.errstate(over="ignore"):
-        ins = [each if isinstance(each, Operand) else np.array(each).astype(like) for each in instr.ins]
+        ins = [
+            each if isinstance(each, Operand) else _widened(np.array(each).astype(like)) for each in instr.ins
+        ]
+    compute = op.compute
+    if op.reduces:
+        axes = tuple(axis for axis, size in enumerate(out.shape) if size < sources[0].shape[axis])
+        compute = partial(compute, axis=axes, keepdims=True)
+    elif instr.op == "cast":
+        compute = partial(compute, dtype=out.dtype)
 
     def vector(memories: Memories) -> None:
-        view(out, memories)[...] = compute(*[view(i, memories) if isinstance(i, Operand) else i for i in ins])
+        values = [_widened(view(each, memories)) if isinstance(each, Operand) else each for each in ins]
+        view(out, memories)[...] = compute(*values)
 
     return vector

@@ -43,9 +43,17 @@ class Lane:
         self.queue: deque[tuple[list[Step], Frame, int]] = deque()
         self.running = False
         self.fed = 0
-        self.free_ps = self.ready_ps = hardware.world.engine.now_ps
+        self.cause = NOBODY
+        self.free_ps = self.ready_ps = self.done_ps = hardware.world.engine.now_ps
         self.pipe.ends_ps = self.ends_ps = array("q")
         self.starts_ps, self.waits_ps, self.causes, self.labels = (array("q") for _ in range(4))
+
+    def log(self, start_ps: int, end_ps: int, label: int, wait_ps: int = 0, cause: int = NOBODY) -> None:
+        self.starts_ps.append(start_ps)
+        self.ends_ps.append(end_ps)
+        self.waits_ps.append(wait_ps)
+        self.causes.append(cause)
+        self.labels.append(label)
 
 
 class Executor:
@@ -68,11 +76,7 @@ class Executor:
         lane = self.lanes[LANE[core, "S"]]
         start_ps = max(lane.free_ps, not_before_ps)
         lane.free_ps = start_ps + duration_ps
-        lane.starts_ps.append(start_ps)
-        lane.ends_ps.append(lane.free_ps)
-        lane.waits_ps.append(0)
-        lane.causes.append(NOBODY)
-        lane.labels.append(self.hardware.world.trace.label("issue", "S"))
+        lane.log(start_ps, lane.free_ps, self.hardware.world.trace.label("issue", "S"))
         return start_ps
 
     def feed(
@@ -91,7 +95,7 @@ class Executor:
         for lane in self.lanes.values():
             if len(lane.ends_ps) < lane.fed:
                 yield lane.pipe.reached(lane.fed - 1)
-        end_ps = max(lane.free_ps for lane in self.lanes.values())
+        end_ps = max(max(lane.free_ps, lane.done_ps) for lane in self.lanes.values())
         if end_ps > self._engine.now_ps:
             yield self._engine.after(end_ps - self._engine.now_ps)
         for lane in self.lanes.values():

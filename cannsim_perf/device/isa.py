@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cannsim_perf.dtypes import DType, Shape
+from cannsim_perf.dtypes import DType, Shape, dense_strides, round_up
 from hwmodels.cores import CUBE_PIPES, VECTOR_PIPES
 
 FRACTAL = 16  # Rows of a fractal, and its columns in L0C.
@@ -26,8 +26,8 @@ LANE = {place: lane for lane, place in enumerate(LANES)}
 
 # A slot says where an operand lives: in a buffer of one of the cores, in the task's scratch area of
 # global memory, or, from FIRST_WINDOW on, in a window of a tensor that each instance binds anew.
-BUFFERS = ((AIC, "L1"), (AIC, "L0A"), (AIC, "L0B"), (AIC, "L0C"), (AIV0, "UB"), (AIV1, "UB"))
-L1, L0A, L0B, L0C, UB0, UB1, SCRATCH, FIRST_WINDOW = range(len(BUFFERS) + 2)
+BUFFERS = ((AIC, "L1"), (AIC, "L0A"), (AIC, "L0B"), (AIC, "L0C"), (AIC, "BT"), (AIV0, "UB"), (AIV1, "UB"))
+L1, L0A, L0B, L0C, BT, UB0, UB1, SCRATCH, FIRST_WINDOW = range(len(BUFFERS) + 2)
 
 Scalar = int | float
 Runs = list[tuple[int, int]]
@@ -39,6 +39,16 @@ def space_name(slot: int) -> str:
 
 def ub_of(core: int) -> int:
     return UB0 if core == AIV0 else UB1
+
+
+def tile_layout(slot: int, shape: Shape, dtype: DType) -> tuple[Shape, int]:
+    """The strides and the bytes of a tile in a buffer: rows of 32 B blocks, and whole fractals for the cube."""
+    padded = list(shape)
+    padded[-1] = round_up(shape[-1], FRACTAL if slot == L0C else BLOCK_BYTES // dtype.itemsize)
+    if slot <= L0C and len(shape) > 1:
+        padded[-2] = round_up(shape[-2], FRACTAL)
+    strides = dense_strides(tuple(padded), dtype.itemsize)
+    return strides, padded[0] * strides[0]
 
 
 class Operand(NamedTuple):
@@ -93,6 +103,7 @@ class Instr:
     """`op` is `copy`, `mmad`, `fixpipe` or the name of a vector operation.
 
     A `fixpipe` with two outputs is a dual-dst copy, which halves its source along the axis that differs.
+    A `fixpipe` multiplies by its second input, if any. An `mmad` starts from its third, a bias, if any.
     """
 
     op: str
@@ -101,6 +112,7 @@ class Instr:
     ins: tuple[Operand | Scalar, ...]
     site: str
     accumulate: bool = False  # An mmad adds to L0C instead of overwriting it.
+    relu: bool = False  # Of a fixpipe.
     unit_flag: bool = False
     region: Operand | None = None  # The part of global memory that L2 is asked about, if not the operand.
 
@@ -109,6 +121,8 @@ class Instr:
 
     def describe(self) -> tuple[str, str]:
         """A name for the timeline, and the operands."""
+        if not self.outs:
+            return self.op, ""
         shape = "x".join(map(str, self.outs[0].shape))
         if self.op == "mmad":
             a, b = self.sources()[:2]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cannsim_perf.device.isa import Instr
+from cannsim_perf.device.spans import Spans
 from hwmodels.cores import CoreKind
 
 
@@ -67,12 +68,23 @@ class Task:
     needs: list[int]
 
 
+class Footprint(NamedTuple):
+    """The bytes of one argument or workspace that a kernel touches. It has written `own` before it reads them."""
+
+    tensor: int
+    name: str
+    reads: Spans
+    own: Spans
+    writes: Spans
+
+
 @dataclass(eq=False)
 class Image:
     name: str
     tasks: list[Task]
     workspace_bytes: list[int]
-    note: str | None = None  # Why there is nothing for dual-dst to match, if that is so.
+    footprints: list[Footprint]
+    notes: list[str]
 
     @cached_property
     def instances(self) -> Counter[Program]:

@@ -1,21 +1,62 @@
-"""The vector instructions: what each computes, and which chip figure prices it."""
+"""The vector instructions: what each computes, and which chip figures price it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cannsim_perf.dtypes import BOOL, Array, DType
+
 
 class VectorOp(NamedTuple):
-    compute: Callable[..., Any]
-    rate: str  # Names `vector.RATE_cycles`. A binary operation with a scalar runs at the unary rate.
+    """`steps` counts the hardware operations in it by rate, each of which names `vector.RATE_cycles`.
 
+    A lone binary operation with a scalar runs at the unary rate.
+    """
+
+    compute: Callable[..., Any]
+    steps: Mapping[str, int]
+    floats_only: bool = False
+    reduces: bool = False  # Over the axes on which its output has one element.
+
+
+def _cast(values: Array, dtype: DType) -> Array:
+    """From floating point to an integer, round to the nearest even and saturate."""
+    if dtype.is_float or dtype is BOOL or values.dtype.kind != "f":
+        return values
+    limits = np.iinfo(dtype.numpy)
+    whole = np.nan_to_num(np.rint(values.astype(np.float64)))
+    clipped: Array = np.clip(whole, limits.min, np.nextafter(limits.max + 1.0, 0))
+    return clipped.astype(dtype.numpy)
+
+
+def _erf(x: Array) -> Array:
+    """Abramowitz and Stegun 7.1.26, good to 1.5e-7: the hardware has no erf, and libraries use such a polynomial."""
+    t = 1 / (1 + 0.3275911 * np.abs(x))
+    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+    result: Array = np.copysign(1 - series * np.exp(-x * x), x)
+    return result
+
+
+_BINARY, _UNARY, _EXP = {"binary": 1}, {"unary": 1}, {"exp": 1}
 
 VECTOR_OPS = {
-    "add": VectorOp(np.add, "binary"),
-    "sub": VectorOp(np.subtract, "binary"),
-    "mul": VectorOp(np.multiply, "binary"),
-    "div": VectorOp(np.divide, "div"),
-    "neg": VectorOp(np.negative, "unary"),
-    "dup": VectorOp(np.asarray, "unary"),
+    "add": VectorOp(np.add, _BINARY),
+    "sub": VectorOp(np.subtract, _BINARY),
+    "mul": VectorOp(np.multiply, _BINARY),
+    "div": VectorOp(np.divide, {"div": 1}, floats_only=True),
+    "maximum": VectorOp(np.maximum, _BINARY),
+    "minimum": VectorOp(np.minimum, _BINARY),
+    "neg": VectorOp(np.negative, _UNARY),
+    "abs": VectorOp(np.abs, _UNARY),
+    "relu": VectorOp(lambda x: np.maximum(x, 0), _UNARY),
+    "dup": VectorOp(np.asarray, _UNARY),
+    "cast": VectorOp(_cast, _UNARY),
+    "exp": VectorOp(np.exp, _EXP, floats_only=True),
+    "log": VectorOp(np.log, _EXP, floats_only=True),
+    "sqrt": VectorOp(np.sqrt, _EXP, floats_only=True),
+    "erf": VectorOp(_erf, {"unary": 8, "binary": 7, "exp": 1, "div": 1}, floats_only=True),
+    "reduce_sum": VectorOp(np.sum, _BINARY, reduces=True),
+    "reduce_max": VectorOp(np.max, _BINARY, reduces=True),
+    "reduce_min": VectorOp(np.min, _BINARY, reduces=True),
 }

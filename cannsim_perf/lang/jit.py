@@ -56,6 +56,11 @@ class JitKernel:
             raise InputError(f"{self.name}({', '.join(parameters)}) cannot take {given}: {error}") from None
         graph = Graph(self.name, self.auto_mix, arguments=len(tensors))
         named = [each for each in parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        for surplus in named[: len(tensors)]:
+            if isinstance(surplus.default, int | float | str | tuple | list):
+                raise InputError(
+                    f"{self.name} is given {len(tensors)} tensors, and its {surplus.name} is no tensor"
+                )
         for index, tensor in enumerate(tensors):
             name = named[index].name if index < len(named) else f"argument {index}"
             if index < len(named):

@@ -63,9 +63,9 @@ def product(a: Expected, b: Expected) -> Expected:
     root_k = math.sqrt(a.values.shape[-1])
     rows, columns = _norms(a.values, -1), _norms(b.values, -2)
     # Terms of one sign make the error grow with the result; terms of mixed sign, with their own size.
-    slack = rows * (columns * (2 / root_k))
-    slack += np.abs(values)
-    relative: Any = FP32.eps * (2 + root_k)
+    slack = np.maximum(rows * (columns / root_k), np.abs(values))
+    # Rounding errors mostly cancel, but equal terms round the same way at every step of the K loop.
+    relative: Any = FP32.eps * (4 + 2 * root_k + root_k**2 / 16)
     for operand, norms, axis in ((a, rows, -1), (b, columns, -2)):
         if operand.slack is not None:
             relative = relative + _norms(operand.slack, axis) / np.maximum(norms, np.float32(1e-37))
@@ -93,10 +93,8 @@ class _Evaluator:
                     values.copy() if storage.index in written else np.ascontiguousarray(values)
                 )
             else:
-                fill = np.nan if storage.dtype.is_float else 0
-                self._memory[storage] = widened(
-                    np.full(storage.shape, fill, storage.dtype.numpy), storage.dtype
-                )
+                poison = np.full((*storage.shape, storage.dtype.itemsize), 0xFF, np.uint8)
+                self._memory[storage] = widened(poison.view(storage.dtype.numpy)[..., 0], storage.dtype)
         self._results: dict[Node, Expected] = {}
         self._last_reader = {
             each.node: node for node in graph.nodes for each in node.inputs if isinstance(each, Slice)

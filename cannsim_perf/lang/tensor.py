@@ -1,9 +1,9 @@
 """The tensor that a kernel computes with. Operations on it are recorded, not run."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -73,6 +73,17 @@ class Tensor:
     def __bool__(self) -> bool:
         raise kernel_error("a tensor has no truth value while its kernel is being recorded")
 
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[index] for index in range(self.shape[0]))
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise kernel_error("comparisons, @, //, % and ** of tensors are not supported")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __floordiv__ = __mod__ = __pow__ = (
+        _refuse
+    )
+    __hash__ = object.__hash__
+
     def __getitem__(self, key: Any) -> "Tensor":
         return Tensor.of(indexing.select(self.value, key))
 
@@ -84,7 +95,9 @@ class Tensor:
             source = given.value
         else:
             shape = indexing.select(target, key).shape
-            source = current_graph().add("dup", (_scalar(given, target.dtype),), shape, target.dtype).whole()
+            source = (
+                current_graph().add("dup", (scalar_of(given, target.dtype),), shape, target.dtype).whole()
+            )
         if source.dtype is not target.dtype:
             raise kernel_error(
                 f"cannot write {source.dtype} to {target.storage.name}, which is {target.dtype}"
@@ -133,7 +146,7 @@ def elementwise(op: str, *operands: Tensor | Scalar) -> Tensor:
     if dtype is dtypes.BOOL or dtype in dtypes.FP8 or (op == "div" and not dtype.is_float):
         raise kernel_error(f"{op} of {dtype} is not supported")
     inputs = tuple(
-        with_rank(each.value, len(shape)) if isinstance(each, Tensor) else _scalar(each, dtype)
+        with_rank(each.value, len(shape)) if isinstance(each, Tensor) else scalar_of(each, dtype)
         for each in operands
     )
     return Tensor.of(current_graph().add(op, inputs, shape, dtype).whole())
@@ -157,7 +170,7 @@ def positive_sizes(sizes: Sequence[Any], what: str) -> Shape:
     return tuple(map(int, sizes))
 
 
-def _scalar(given: Any, dtype: DType) -> Scalar:
+def scalar_of(given: Any, dtype: DType) -> Scalar:
     if not isinstance(given, numbers.Real):
         raise kernel_error(f"found {type(given).__name__}, needs a pypto tensor or a number")
     if dtype.is_float:

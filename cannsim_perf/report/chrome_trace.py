@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cannsim_perf.trace import NOBODY, PS_PER_US, Trace
+from cannsim_perf.trace import PS_PER_US, Trace
 
 
 def write_chrome_trace(trace: Trace, path: Path) -> None:
@@ -18,6 +18,7 @@ def write_chrome_trace(trace: Trace, path: Path) -> None:
     ]
     origin = trace.origin_ps
     processes: dict[tuple[int, str], int] = {}
+    places: dict[int, str] = {}
     with path.open("w", encoding="utf-8") as file:
         file.write('{"displayTimeUnit":"ns","otherData":{"format":1},"traceEvents":[\n')
         for tid, track in enumerate(trace.ordered_tracks(), 1):
@@ -32,13 +33,12 @@ def write_chrome_trace(trace: Trace, path: Path) -> None:
                 f',\n{heads[label]}{place}{(start - origin) / PS_PER_US},"dur":{(end - start) / PS_PER_US}}}'
                 for start, end, label in zip(track.start_ps, track.end_ps, track.label, strict=True)
             )
-            if track.group in ("host", "streams"):
-                phase = '"s"' if track.group == "host" else '"f","bp":"e"'
-                file.writelines(
-                    f',\n{{"ph":{phase},"name":"launch","cat":"HostToDevice","id":{task}{place}'
+            places[track.number] = place
+        for number, (call, task) in enumerate(trace.launches()):
+            for phase, (track, start) in (('"s"', call), ('"f","bp":"e"', task)):
+                file.write(
+                    f',\n{{"ph":{phase},"name":"launch","cat":"HostToDevice","id":{number}{places[track.number]}'
                     f"{(start - origin) / PS_PER_US}}}"
-                    for start, task in zip(track.start_ps, track.task, strict=True)
-                    if task != NOBODY
                 )
         file.write("\n]}\n")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgb
 
 from cannsim_perf.dtypes import Array
@@ -17,7 +17,7 @@ WAIT = "waits for a flag"
 # By kind of event: its entry in the legend and its colour. The pipes' colours suit colour-blind readers.
 STYLES = {
     "call": ("host call", "#7f7f7f"),
-    "sync": ("host waits", "#e4e4e4"),
+    "sync": ("host waits", "#f0e6d2"),
     "kernel": ("kernel", "#332288"),
     "memcpy": ("copy", "#117733"),
     "AICPU": ("AICPU", "#8c6d31"),
@@ -31,6 +31,7 @@ STYLES = {
     WAIT: (WAIT, "#dde3ea"),
 }
 _MOST_BARS = 200  # A lane with more events than this is shaded by how busy each pixel is.
+_MOST_LINKS = 60
 _CHARACTER_PX = 6.2
 
 
@@ -86,9 +87,26 @@ def draw_rows(
         axes.add_collection(
             PolyCollection(corners, facecolors=STYLES[kind][1], linewidths=0, zorder=2 if kind == WAIT else 3)
         )
+    _link_launches(axes, trace, rows)
     axes.set(xlim=extent[:2], ylim=extent[2:])
     _name_rows(axes, rows, thin)
     return drawn
+
+
+def _link_launches(axes: Axes, trace: Trace, rows: Sequence[Row]) -> None:
+    """A line from each of the host's calls to its task, unless there are too many to tell apart."""
+    y_of = {
+        row.tracks[0].number: y for y, row in enumerate(rows) if row.tracks[0].group in ("host", "streams")
+    }
+    links = (
+        [link for link in trace.launches() if all(track.number in y_of for track, _ in link)] if y_of else []
+    )
+    if len(links) <= _MOST_LINKS:
+        lines = [
+            [((at - trace.origin_ps) / PS_PER_US, y_of[track.number]) for track, at in link] for link in links
+        ]
+        ends = [[(x0, y0 + 0.4), (x1, y1 - 0.4 if y1 > y0 else y1)] for (x0, y0), (x1, y1) in lines]
+        axes.add_collection(LineCollection(ends, colors="black", linewidths=0.5, zorder=3.5))
 
 
 def _coverage(starts: Array, ends: Array, edges: Array) -> Array:

@@ -47,7 +47,7 @@ def plot_run(result: Result, path: Path) -> None:
             panels.append(
                 _Panel(f"The busiest core{rank}", trace, _pipes([max(cores, key=_busy_ps)]), window)
             )
-            title = f"All {len(cores)} cores in use{rank}, each a cube core above its vector cores"
+            title = f"All {len(cores)} cores in use{rank}, each with its lanes in the same order"
             panels.append(_Panel(title, trace, _pipes(cores), window, thin=True))
     _render(f"{result.name} on {result.chip}: {result.latency_us:,.3f} us", panels, path)
 

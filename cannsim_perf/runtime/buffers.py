@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cannsim_perf.device.hazards import Touch
 from cannsim_perf.device.memory import Block
+from cannsim_perf.device.spans import Spans
 from cannsim_perf.dtypes import Array, DType, Shape
 
 
@@ -19,6 +21,17 @@ class Region:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def on_device(self) -> bool:
+        return self.block.place == "device"
+
+    def touch(self, write: bool) -> Touch:
+        return Touch(self.block, Spans.range(self.offset, self.offset + self.nbytes), write)
+
+    def overlaps(self, other: "Region") -> bool:
+        apart = self.offset + self.nbytes <= other.offset or other.offset + other.nbytes <= self.offset
+        return self.block is other.block and not apart
 
     def bytes(self) -> Array:
         """Its memory itself, not a copy. Looking takes no simulated time."""

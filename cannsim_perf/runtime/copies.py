@@ -1,28 +1,113 @@
-"""Copies between host and device memory, or within the device. They go past L2, straight to HBM."""
+"""Copies and memsets as stream tasks. Each holds a copy engine and goes past L2, straight to HBM."""
+
+import math
+from collections.abc import Callable, Sequence
 
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.runtime.buffers import Region
-from cannsim_perf.runtime.streams import Work
-from hwmodels.chip import time_ps
+from cannsim_perf.runtime.queues import Work
+from hwmodels.chip import bytes_per_ps, time_ps
 from hwmodels.engine import Steps
 from hwmodels.sharing import Route
 
+# Without data, copies up to this size still happen: they carry the tiling and indices that steer kernels.
+CONTROL_BYTES = 64 << 10
 
-def copy_work(hardware: Hardware, name: str, out: Region, source: Region) -> Work:
-    world, npu, nbytes = hardware.world, hardware.npu, source.nbytes
-    to_device, from_device = out.block.place == "device", source.block.place == "device"
+
+def direction(out: Region, source: Region) -> str:
+    if out.on_device and source.on_device:
+        return "D2D" if out.block.device == source.block.device else "P2P"
+    return "H2D" if out.on_device else "D2H" if source.on_device else "H2H"
+
+
+def copy_bytes(out: Region, source: Region, data: bool) -> None:
+    if data or (source.nbytes <= CONTROL_BYTES and not source.block.stale):
+        out.bytes()[...] = source.bytes()
+    else:
+        out.block.stale = True
+
+
+def set_bytes(out: Region, value: int, data: bool) -> None:
+    if data or out.nbytes <= CONTROL_BYTES:
+        out.bytes()[...] = value & 0xFF
+    else:
+        out.block.stale = True
+
+
+def copy_work(devices: Sequence[Hardware], device: int, name: str, out: Region, source: Region) -> Work:
+    world, kind = devices[device].world, direction(out, source)
+    chip, to, origin = world.chip, devices[out.block.device].npu, devices[source.block.device].npu
+    # The host stages pageable memory through a pinned buffer, at its own rate of copying.
+    pageable = "host" in (out.block.place, source.block.place)
+    cap = bytes_per_ps(chip, "host.memcpy_gb_s") if pageable else math.inf
+    if kind == "D2D":
+        route, start = Route(((to.hbm, 2.0),)), "launch.kernel_start_us"
+    elif kind == "P2P":
+        route, start = (
+            Route(((origin.hbm, 1.0), (origin.peer_link, 1.0), (to.hbm, 1.0))),
+            "peer_link.latency_us",
+        )
+    elif kind == "H2D":
+        route, start = Route(((to.h2d, 1.0), (to.hbm, 1.0)), cap), "host_link.start_us"
+    else:
+        route, start = Route(((origin.d2h, 1.0), (origin.hbm, 1.0)), cap), "host_link.start_us"
+    hbm_bytes = source.nbytes * (out.on_device + source.on_device)
+    run = _dma(
+        devices,
+        device,
+        route,
+        time_ps(chip, start),
+        out,
+        hbm_bytes,
+        lambda: copy_bytes(out, source, world.data),
+    )
+
+    def run_between_devices(usage: Usage) -> Steps:
+        usage.link_bytes += out.nbytes
+        return run(usage)
+
+    return Work(
+        name,
+        "memcpy",
+        run_between_devices if kind == "P2P" else run,
+        [source.touch(write=False), out.touch(write=True)],
+    )
+
+
+def memset_work(devices: Sequence[Hardware], device: int, name: str, out: Region, value: int) -> Work:
+    world, npu = devices[device].world, devices[out.block.device if out.on_device else device].npu
+    route = Route(((npu.hbm if out.on_device else npu.d2h, 1.0),))
+    start_ps = time_ps(world.chip, "launch.kernel_start_us" if out.on_device else "host_link.start_us")
+    run = _dma(
+        devices,
+        device,
+        route,
+        start_ps,
+        out,
+        out.nbytes * out.on_device,
+        lambda: set_bytes(out, value, world.data),
+    )
+    return Work(name, "memcpy", run, [out.touch(write=True)])
+
+
+def _dma(
+    devices: Sequence[Hardware],
+    device: int,
+    route: Route,
+    start_ps: int,
+    out: Region,
+    hbm_bytes: int,
+    effect: Callable[[], None],
+) -> Callable[[Usage], Steps]:
+    world = devices[device].world
 
     def run(usage: Usage) -> Steps:
-        if to_device and from_device:
-            route, start_ps = Route(((npu.hbm, 2.0),)), time_ps(world.chip, "launch.kernel_start_us")
-        else:
-            route = Route(((npu.h2d if to_device else npu.d2h, 1.0), (npu.hbm, 1.0)))
-            start_ps = time_ps(world.chip, "host_link.start_us")
-        yield world.share.transfer(route, nbytes, world.engine.now_ps + start_ps)
-        usage.hbm_bytes += nbytes * (to_device + from_device)
-        if to_device:
-            npu.l2_cache.invalidate(out.block, out.offset, nbytes)
-        if world.data:
-            out.bytes()[...] = source.bytes()
+        with devices[device].npu.copy_engines.request() as turn:
+            yield turn
+            yield world.share.transfer(route, out.nbytes, world.engine.now_ps + start_ps)
+        usage.hbm_bytes += hbm_bytes
+        if out.on_device:
+            devices[out.block.device].npu.l2_cache.invalidate(out.block, out.offset, out.nbytes)
+        effect()
 
-    return Work(name, "memcpy", run)
+    return run

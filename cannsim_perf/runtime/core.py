@@ -1,18 +1,31 @@
-"""The runtime of one machine: its devices, their streams, and the host calls that drive them."""
+"""The runtime of one machine: its devices, memory and streams. `Machine`, scenarios and ACL are faces of it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 from cannsim_perf.compiler.options import Target
 from cannsim_perf.compiler.pipeline import compile_graph
 from cannsim_perf.device.device import Hardware, World
-from cannsim_perf.device.dispatch import run_image
+from cannsim_perf.device.hazards import join
 from cannsim_perf.device.program import Image
-from cannsim_perf.lang.graph import Graph
+from cannsim_perf.errors import InputError
+from cannsim_perf.lang.graph import Graph as KernelGraph
+from cannsim_perf.lang.jit import JitKernel, TensorType
+from cannsim_perf.result import Result
+from cannsim_perf.runtime import copies
 from cannsim_perf.runtime.buffers import Region
-from cannsim_perf.runtime.hosts import Hosts
+from cannsim_perf.runtime.codes import AclError, Code
+from cannsim_perf.runtime.graphs import CaptureMode, Graph
+from cannsim_perf.runtime.hosts import Host, Hosts
 from cannsim_perf.runtime.ledger import Ledger
-from cannsim_perf.runtime.streams import Marker, Queue, Work
-from hwmodels.chip import Chip, time_ps
+from cannsim_perf.runtime.memory import AddressSpace
+from cannsim_perf.runtime.queues import Marker, Queue, Record, Work
+from cannsim_perf.runtime.streams import HostStream, report_error
+from hwmodels.chip import Chip, bytes_per_ps, time_ps
+
+MAX_IDLE_POLLS = 20_000  # A host that polls this often in a row while no device works will never be answered.
+_MOST_LEAKS = 5
 
 
 class Runtime:
@@ -22,45 +35,179 @@ class Runtime:
         self.world = World(self.chip, data)
         self.target = Target(self.chip, dual_dst, unit_flag)
         self.devices = [Hardware(self.world, index) for index in range(devices)]
+        self.memory = AddressSpace(self.world, self.devices)
         self.hosts = Hosts(self.world)
         self.ledger = Ledger(self.world)
+        self.captures: dict[Graph, list[HostStream]] = {}  # Those under way, with their streams.
+        self._queues: list[Queue] = []
+        self._synchronous: dict[tuple[Host, int], HostStream] = {}
+        self._compiled: dict[Hashable, tuple[KernelGraph, Image]] = {}
+        self._names: Counter[str] = Counter()
+        self._idle_polls = self._activity = 0
+
+    def new_name(self, what: str) -> str:
+        self._names[what] += 1
+        return f"{what} {self._names[what]}"
 
     def queue(self, device: int, name: str) -> Queue:
-        return Queue(self.devices[device], name, self.ledger)
+        self._queues.append(Queue(self.devices[device], name, self.ledger))
+        return self._queues[-1]
 
-    def marker(self, name: str) -> Marker:
-        return Marker(self.world.engine, name)
+    def stream(self, device: int, name: str, is_default: bool = False) -> HostStream:
+        return HostStream(self, self.queue(device, name), is_default)
 
-    def compile(self, graph: Graph) -> Image:
+    def show_progress(self, show: Callable[[int, int, int], None]) -> None:
+        """`show` gets the instructions issued, those submitted, and the simulated picoseconds."""
+        world = self.world
+        world.on_progress = lambda: show(
+            world.instructions_issued, world.instructions_submitted, world.engine.now_ps
+        )
+
+    def spend(self, call: str, figure: str = "host.call_us") -> None:
+        self.hosts.call(call, time_ps(self.chip, figure))
+
+    def compile(self, graph: KernelGraph) -> Image:
         image = compile_graph(graph, self.target)
+        if sum(image.workspace_bytes) > self.devices[0].capacity_bytes:
+            needed, there = sum(image.workspace_bytes), self.devices[0].capacity_bytes
+            raise InputError(f"{image.name} needs {needed} bytes of workspace, and HBM has {there}")
         self.ledger.images.append(image)
-        if image.note:
-            self.ledger.notes[f"{image.name}: {image.note}"] = None
+        self.ledger.notes |= dict.fromkeys(f"{image.name}: {note}" for note in image.notes)
         return image
 
-    def submit(self, queue: Queue, work: Work) -> None:
-        task = self.ledger.new_task()
-        self.hosts.call(f"launch {work.name}", time_ps(self.chip, "host.launch_us"), task)
-        queue.submit(work, task)
+    def compile_kernel(
+        self, kernel: JitKernel, tensors: Sequence[Region], attributes: Mapping[str, Any]
+    ) -> tuple[KernelGraph, Image]:
+        """Once for each signature. The compiler takes arguments to be the same tensor or apart."""
+        types = tuple(TensorType(each.shape, each.dtype, tensors.index(each)) for each in tensors)
+        key = (kernel, types, repr(sorted(attributes.items())))
+        if key not in self._compiled:
+            graph = kernel.record(types, attributes)
+            self._compiled[key] = (graph, self.compile(graph))
+        return self._compiled[key]
 
-    def record(self, queue: Queue, marker: Marker) -> None:
-        self.hosts.call("record event", time_ps(self.chip, "host.event_us"))
-        queue.record(marker)
+    def copy(
+        self, device: int, out: Region, source: Region, site: str, stream: HostStream | None = None
+    ) -> None:
+        """Without a stream, or with pageable memory, it returns when the copy is done."""
+        name = f"memcpy {copies.direction(out, source)}"
+        if out.on_device or source.on_device:
+            work = copies.copy_work(self.devices, device, name, out, source)
+            self.transfer(device, work, site, stream, "host" in (out.block.place, source.block.place))
+        elif stream is not None:
+            raise AclError(Code.FEATURE_NOT_SUPPORT, "a stream cannot copy from host memory to host memory")
+        else:
+            self._on_host(name, site, source, out)
+            copies.copy_bytes(out, source, data=True)
 
-    def wait(self, queue: Queue, marker: Marker) -> None:
-        self.hosts.call("wait event", time_ps(self.chip, "host.event_us"))
-        queue.wait(marker)
+    def memset(
+        self, device: int, out: Region, value: int, site: str, stream: HostStream | None = None
+    ) -> None:
+        if out.on_device or stream is not None:
+            work = copies.memset_work(self.devices, device, "memset", out, value)
+            self.transfer(device, work, site, stream, out.block.place == "host")
+        else:
+            self._on_host("memset", site, None, out)
+            copies.set_bytes(out, value, data=True)
 
-    def synchronize(self, queue: Queue) -> None:
-        self.hosts.wait("synchronize", queue.record(self.marker("the host")).reached, str(queue))
+    def transfer(self, device: int, work: Work, site: str, stream: HostStream | None, pageable: bool) -> None:
+        if stream is not None and not pageable:
+            stream.submit(work, site)
+            return
+        self._refuse_unsafe(
+            Code.CAPTURE_MODE_BLOCK_ASYNC if stream else Code.CAPTURE_MODE_NOT_SUPPORT, work.name
+        )
+        if stream is None or stream.capture is not None:
+            # It waits for no stream, so it gets one of its own.
+            host = self.hosts.current
+            if (host, device) not in self._synchronous:
+                name = "synchronous" if host.name == "main" else f"synchronous, {host.name}"
+                self._synchronous[host, device] = self.stream(device, name)
+            stream = self._synchronous[host, device]
+        stream.submit(work, site)
+        stream.synchronize()
 
-    def warm_l2(self, device: int, region: Region) -> None:
+    def _on_host(self, name: str, site: str, source: Region | None, out: Region) -> None:
+        self._refuse_unsafe(Code.CAPTURE_MODE_NOT_SUPPORT, name)
+        if source is not None:
+            self.host_access(source, False, f"{name} at {site}")
+        self.host_access(out, True, f"{name} at {site}")
+        self.hosts.call(name, round(out.nbytes / bytes_per_ps(self.chip, "host.memcpy_gb_s")))
+
+    def host_access(self, region: Region, write: bool, what: str) -> None:
+        self.world.hazards.access(self.hosts.current.accessor(what), region.touch(write))
+
+    def _refuse_unsafe(self, code: Code, name: str) -> None:
+        host = self.hosts.current
+        for graph in self.captures if host.capture_mode != CaptureMode.RELAXED else ():
+            mine = graph.host is host and graph.mode is not CaptureMode.RELAXED
+            if mine or graph.mode == host.capture_mode == CaptureMode.GLOBAL:
+                raise AclError(
+                    code,
+                    f"{name} makes the host wait, which {graph.mode.name} capture of {graph.name} forbids",
+                )
+
+    def drain(self, queues: Sequence[Queue], timeout_ps: int | None = None) -> None:
+        """Block the host until the queues have run all that they hold."""
+        host, engine = self.hosts.current, self.world.engine
+        markers = [Marker(engine, "the host") for _ in queues]
+        for queue, marker in zip(queues, markers, strict=True):
+            queue.push(Record(marker), host.publish())
+
+        def pending() -> str:
+            return " and ".join(str(each.queue) for each in markers if not each.reached.triggered)
+
+        if not self.hosts.wait(
+            "synchronize", engine.all_of([each.reached for each in markers]), pending, timeout_ps
+        ):
+            self.polled(pending())
+            raise AclError(Code.STREAM_SYNC_TIMEOUT, f"the time ran out while waiting for {pending()}")
+        for marker in markers:
+            join(host.clock, marker.clock)
+        for queue in queues:
+            report_error(queue)
+
+    def synchronize(self, device: int | None = None, timeout_ps: int | None = None) -> None:
+        """All streams of one device, or of all."""
+        for graph in self.captures:
+            if device in (None, graph.origin.hardware.index):
+                raise AclError(
+                    Code.STREAM_CAPTURED, f"cannot synchronize a device while {graph.origin} is capturing"
+                )
+        self.drain([queue for queue in self._queues if device in (None, queue.hardware.index)], timeout_ps)
+
+    def polled(self, what: str) -> None:
+        """A host has asked in vain. Polling keeps the clock running, so it would hide a deadlock."""
+        activity = self.ledger.activity
+        busy = activity != self._activity or self.world.engine.now_ps < self.world.engine.horizon_ps
+        self._idle_polls, self._activity = 0 if busy else self._idle_polls + 1, activity
+        if self._idle_polls > MAX_IDLE_POLLS:
+            self.hosts.stuck(f"{self.hosts.current} keeps polling {what}")
+
+    def warm_l2(self, region: Region) -> None:
         """Put a tensor in L2, as if a kernel had just read it."""
         if region.nbytes:
-            cache, block = self.devices[device].npu.l2_cache, region.block
+            cache, block = self.devices[region.block.device].npu.l2_cache, region.block
             cache.access(block, block.nbytes, region.offset, [(region.nbytes, 1)], write=False)
 
+    def finish(self) -> None:
+        """Let the devices run out. Their errors are among the faults, or were never asked for."""
+        for queue in self._queues:
+            queue.error = None
+        while busy := [queue for queue in self._queues if not queue.idle]:
+            try:
+                self.drain(busy)
+            except AclError as error:
+                self.world.warnings[str(error)] = None
 
-def kernel_work(hardware: Hardware, name: str, image: Image, arguments: Sequence[Region]) -> Work:
-    located = [(region.block, region.offset) for region in arguments]
-    return Work(name, "kernel", lambda usage: run_image(hardware, image, located, usage), image.instructions)
+    def warn_of_leaks(self) -> None:
+        if leaked := list(self.memory.owed):
+            names = list(dict.fromkeys(block.name for block in leaked))
+            listed = "; ".join(names[:_MOST_LEAKS] + ["..."] * (len(names) > _MOST_LEAKS))
+            total = sum(block.nbytes for block in leaked)
+            self.world.warnings[f"leak: {total} bytes in {len(leaked)} blocks are never freed: {listed}"] = (
+                None
+            )
+
+    def result(self, name: str) -> Result:
+        return self.ledger.result(name, self.devices)

@@ -1,71 +1,101 @@
 """Host programs as ordinary blocking Python in simulated time.
 
-One host runs at a time. Whichever blocks turns the event loop until some host can go on, and hands
-over to it. A host's clock is thus always the loop's, and wall time plays no part.
+One host runs at a time. The main one turns the event loop whenever it is blocked, and resumes each
+other host as that can go on. A host's clock is thus always the loop's, and wall time plays no part.
 """
 
 from collections import deque
 from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 import simpy
 from greenlet import getcurrent, greenlet
 
 from cannsim_perf.device.device import World
+from cannsim_perf.device.hazards import Accessor, Clock
 from cannsim_perf.errors import Deadlock
 from cannsim_perf.trace import NOBODY
 
+_MOST_WAITS = 40
+
 
 class Host:
-    def __init__(self, name: str, rank: int, fiber: greenlet) -> None:
+    """A thread of a host program. `resume` runs it until it calls `suspend` or ends."""
+
+    def __init__(self, name: str, rank: int, parent: "Host | None" = None) -> None:
         self.name = name
         self.rank = rank
-        self.waiting_for: str | None = None
-        self.fiber = fiber
+        self.clock: Clock = (parent.publish() if parent else {}) | {self: 1}
+        self.waiting_for: Callable[[], str] | None = None
+        self.capture_mode = 0
+        self.resume: Callable[[], object] = lambda: None
+        self.suspend: Callable[[], object] = lambda: None
+
+    def __str__(self) -> str:
+        return f"the host of rank {self.rank}" if self.name == "main" else f"thread '{self.name}'"
+
+    def publish(self) -> Clock:
+        """What it has done so far, for another to come after."""
+        known = self.clock.copy()
+        self.clock[self] += 1
+        return known
+
+    def accessor(self, what: str) -> Accessor:
+        return Accessor(self, self.clock, what)
 
 
 class Hosts:
     def __init__(self, world: World) -> None:
+        self._world = world
         self._engine = world.engine
-        self._trace = world.trace
-        self.current = Host("main", 0, getcurrent())
-        self._all = [self.current]
+        self.main = self.current = Host("main", 0)
+        self.turning = False  # The event loop is running, and with it perhaps a kernel's Python.
+        self._all = [self.main]
         self._runnable: deque[Host] = deque()
         self._engine.blockers[self._waits] = None
+
+    def start(self, host: Host) -> None:
+        self._all.append(host)
+        self._runnable.append(host)
 
     def call(self, name: str, cost_ps: int, task: int = NOBODY) -> None:
         """Spend the time of a runtime call."""
         start_ps = self._engine.now_ps
-        self.block(self._engine.after(cost_ps), None)
+        self.block(self._engine.alarm(cost_ps), None)
         self._record(name, "call", start_ps, task)
 
-    def wait(self, name: str, event: simpy.Event, what: str) -> None:
-        """Block in a runtime call until `event`."""
+    def wait(
+        self, name: str, event: simpy.Event, what: Callable[[], str] | None, timeout_ps: int | None = None
+    ) -> bool:
+        """Block until `event`. False if the time ran out first."""
         start_ps = self._engine.now_ps
-        self.block(event, what)
+        self.block(event if timeout_ps is None else event | self._engine.alarm(timeout_ps), what)
         if self._engine.now_ps > start_ps:
             self._record(name, "sync", start_ps, NOBODY)
+        return event.triggered
 
-    def block(self, event: simpy.Event, what: str | None) -> None:
+    def block(self, event: simpy.Event, what: Callable[[], str] | None) -> None:
         if event.processed:
             return
         me = self.current
         me.waiting_for = what
         event.callbacks.append(lambda _: self._runnable.append(me))
-        while True:
-            # A kernel may overflow or divide by zero; that is its result, not our warning.
-            with np.errstate(all="ignore"):
-                alive = self._engine.run_until(self._runnable.__len__)
-            if not alive:
-                raise Deadlock(
-                    "the simulation is stuck:\n" + "\n".join(f"  {w}" for w in self._engine.waits())
-                )
-            self.current = self._runnable.popleft()
-            if self.current is not me:
-                self.current.fiber.switch()
-            if self.current is me:
-                me.waiting_for = None
-                return
+        if me is self.main:
+            self._schedule()
+        else:
+            me.suspend()
+        me.waiting_for = None
+
+    def stuck(self, also: str | None = None) -> NoReturn:
+        """End the simulation, with the list of who waits for what."""
+        waits = ([also] if also else []) + self._engine.waits()
+        waits[_MOST_WAITS:] = [f"... and {len(waits) - _MOST_WAITS} more"] if len(waits) > _MOST_WAITS else []
+        waits += [f"before that: {fault}" for fault in self._world.hazards.faults]
+        self._engine.failure = Deadlock(
+            "the simulation is stuck:\n" + "\n".join(f"  {each}" for each in waits)
+        )
+        raise self._engine.failure
 
     def run_ranks(self, program: Callable[[int], None], ranks: int) -> None:
         """Run `program(rank)` as the host of every rank, and return when all have."""
@@ -77,13 +107,33 @@ class Hosts:
             finished[rank].succeed()
 
         for rank in range(ranks):
-            self._all.append(Host("main", rank, greenlet(run)))
-            self._runnable.append(self._all[-1])
+            host = Host("main", rank, self.main)
+            host.resume, host.suspend = greenlet(run).switch, getcurrent().switch
+            self.start(host)
         self.block(self._engine.all_of(finished), None)
 
+    def _schedule(self) -> None:
+        while True:
+            self.turning = True
+            try:
+                # A kernel may overflow or divide by zero; that is its result, not our warning.
+                with np.errstate(all="ignore"):
+                    if not self._engine.run_until(self._runnable.__len__):
+                        self.stuck()
+            finally:
+                self.turning = False
+            if (host := self._runnable.popleft()) is self.main:
+                return
+            self.current = host
+            try:
+                host.resume()
+            finally:
+                self.current = self.main
+
     def _record(self, name: str, kind: str, start_ps: int, task: int) -> None:
-        track = self._trace.track(self.current.rank, "host", self.current.name)
-        track.add(start_ps, self._engine.now_ps, self._trace.label(name, kind), task)
+        trace = self._world.trace
+        track = trace.track(self.current.rank, "host", self.current.name)
+        track.add(start_ps, self._engine.now_ps, trace.label(name, kind), task)
 
     def _waits(self) -> list[str]:
-        return [f"the host of rank {h.rank} waits for {h.waiting_for}" for h in self._all if h.waiting_for]
+        return [f"{host} waits for {host.waiting_for()}" for host in self._all if host.waiting_for]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cannsim_perf.device.device import Hardware, Usage, World
+from cannsim_perf.device.hazards import Accessor
 from cannsim_perf.device.program import Image, PairDecision
 from cannsim_perf.result import PairResult, ResourceUse, Result, StepResult
 from cannsim_perf.trace import PIPES, PS_PER_US
@@ -31,9 +32,10 @@ class Ledger:
     def __init__(self, world: World) -> None:
         self._world = world
         self._steps: dict[tuple[str, int], _Step] = {}
-        self._total = Usage(0, "total")
+        self._total = Usage(0, "total", Accessor(None, {}, ""))
         self._last_end_ps = 0
         self._tasks = 0
+        self.activity = 0  # Rises whenever a task is submitted or ends.
         self.faults: list[str] = []
         self.notes: dict[str, None] = {}
         self.images: list[Image] = []
@@ -43,6 +45,7 @@ class Ledger:
         if not self._tasks:
             self._world.trace.origin_ps = self._last_end_ps = self._world.engine.now_ps
         self._tasks += 1
+        self.activity += 1
         return self._tasks - 1
 
     def expect(self, name: str, kind: str, rank: int, stream: str) -> None:
@@ -55,6 +58,7 @@ class Ledger:
         step = self._steps[usage.name, rank]
         step.start_ps = step.start_ps if step.count else start_ps
         step.count += 1
+        self.activity += 1
         step.total_ps += end_ps - start_ps
         step.checked += mismatches is not None
         if mismatches and not step.wrong:
@@ -65,6 +69,7 @@ class Ledger:
         self._total.instructions += usage.instructions
         self._total.dual_dst_pairs += usage.dual_dst_pairs
         self._total.hbm_bytes += usage.hbm_bytes
+        self._total.link_bytes += usage.link_bytes
 
     def result(self, name: str, devices: Sequence[Hardware]) -> Result:
         trace, total = self._world.trace, self._total
@@ -81,7 +86,8 @@ class Ledger:
             latency_us=_us(latency_ps),
             kernel_us=_us(max(kernel_ps.values(), default=0)),
             verified=False if False in verdicts else True if verdicts == {True} else None,
-            faults=list(self.faults),
+            faults=self._world.hazards.faults + self.faults,
+            warnings=list(self._world.warnings),
             notes=list(self.notes),
             steps=[
                 StepResult(
@@ -101,7 +107,7 @@ class Ledger:
                 "instructions": total.instructions,
                 "dual_dst_pairs": total.dual_dst_pairs,
                 "hbm_bytes": total.hbm_bytes,
-                "link_bytes": 0,
+                "link_bytes": total.link_bytes,
             },
             resources=self._resources(devices, latency_ps),
             dual_dst=[pair for image in self.images for pair in _pairs(image)],

@@ -1,103 +1,210 @@
-"""Streams, which run their tasks in order, and the markers by which one waits for another."""
+"""The host's side of streams and events: what each call costs, orders and refuses."""
 
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import simpy
-
-from cannsim_perf.device.device import Hardware, Usage
-from cannsim_perf.runtime.ledger import Ledger
+from cannsim_perf.device.hazards import join
+from cannsim_perf.runtime.codes import AclError, Code
+from cannsim_perf.runtime.graphs import CaptureMode, CaptureStatus, Graph
+from cannsim_perf.runtime.queues import Await, Marker, Queue, Record, Submission, Work
 from hwmodels.chip import time_ps
-from hwmodels.engine import Steps
 
-# Called as a task starts. What it returns is called as the task ends, and gives the mismatches.
-Check = Callable[[], Callable[[], list[str]]]
-
-
-@dataclass(eq=False)
-class Work:
-    """A kernel or a copy. It may be submitted any number of times."""
-
-    name: str
-    kind: str
-    run: Callable[[Usage], Steps]
-    instructions: int = 0
-    check: Check | None = None
+if TYPE_CHECKING:
+    from cannsim_perf.runtime.core import Runtime
 
 
-class Marker:
-    """A point in a stream. It may be waited for before it is recorded."""
+class HostEvent:
+    """A wait binds to the latest record. With none, it binds to the next one, unless `complete_if_unrecorded`."""
 
-    def __init__(self, engine: simpy.Environment, name: str) -> None:
+    def __init__(
+        self, runtime: "Runtime", name: str, complete_if_unrecorded: bool = False, timed: bool = True
+    ) -> None:
         self.name = name
-        self.reached = engine.event()
+        self.complete_if_unrecorded = complete_if_unrecorded
+        self.timed = timed
+        self.latest: Marker | None = None
+        self.upcoming = Marker(runtime.world.engine, name)
+        self.captured: tuple[Graph, int] | None = None
+        self._runtime = runtime
+
+    def live_capture(self) -> tuple[Graph, int] | None:
+        return self.captured if self.captured and not self.captured[0].destroyed else None
+
+    def _refuse_captured(self, what: str) -> None:
+        if captured := self.live_capture():
+            raise AclError(
+                Code.EVENT_CAPTURED, f"cannot {what} {self.name}: it is recorded in {captured[0].name}"
+            )
+
+    def synchronize(self, timeout_ps: int | None = None) -> None:
+        self._refuse_captured("wait for")
+        if (marker := self.latest) is not None:
+            hosts = self._runtime.hosts
+            if not hosts.wait("synchronize event", marker.reached, marker.__str__, timeout_ps):
+                self._runtime.polled(self.name)
+                raise AclError(Code.EVENT_SYNC_TIMEOUT, f"the time ran out while waiting for {marker}")
+            join(hosts.current.clock, marker.clock)
+            if marker.queue is not None:
+                report_error(marker.queue)
+
+    def query(self) -> bool:
+        self._refuse_captured("query")
+        if self.latest is not None and self.latest.reached.triggered:
+            join(self._runtime.hosts.current.clock, self.latest.clock)
+            return True
+        if self.latest is None and self.complete_if_unrecorded:
+            return True
+        self._runtime.polled(str(self.latest or self.upcoming))
+        return False
+
+    def time_ps(self) -> int:
+        self._refuse_captured("time")
+        if self.latest is None:
+            raise AclError(Code.INTERNAL_ERROR, f"{self.name} has never been recorded")
+        if not (self.timed and self.latest.reached.triggered):
+            why = "its stream has not reached it" if self.timed else "it lacks the flag ACL_EVENT_TIME_LINE"
+            raise AclError(Code.EVENT_TIMESTAMP_INVALID, f"{self.name} has no timestamp: {why}")
+        return self.latest.time_ps
 
 
-@dataclass
-class _Entry:
-    work: Work | None = None
-    task: int = 0
-    record: Marker | None = None
-    wait: Marker | None = None
+def report_error(queue: Queue) -> None:
+    error, queue.error = queue.error, None
+    if error is not None:
+        raise error
 
 
-class Queue:
-    """The device's side of a stream."""
-
-    def __init__(self, hardware: Hardware, name: str, ledger: Ledger) -> None:
-        self.hardware = hardware
-        self.name = name
-        self._ledger = ledger
-        self._engine = hardware.world.engine
-        self._entries: deque[_Entry] = deque()
+class HostStream:
+    def __init__(self, runtime: "Runtime", queue: Queue, is_default: bool = False) -> None:
+        self.queue = queue
+        self.is_default = is_default
+        self.capture: Graph | None = None
+        self._runtime = runtime
+        self._hosts = runtime.hosts
 
     def __str__(self) -> str:
-        return f"stream '{self.name}' of rank {self.hardware.index}"
+        return str(self.queue)
 
-    def submit(self, work: Work, task: int) -> None:
-        self._ledger.expect(work.name, work.kind, self.hardware.index, self.name)
-        self.hardware.world.instructions_submitted += work.instructions
-        self._push(_Entry(work, task))
+    def submit(self, work: Work, site: str) -> int | None:
+        """Returns the task's number, or None if it is only captured."""
+        cost_ps = time_ps(self._runtime.chip, "host.launch_us")
+        if graph := self._capturing():
+            graph.add_work(self.queue, work, site)
+            self._hosts.call(f"capture {work.name}", cost_ps)
+            return None
+        task = self._runtime.ledger.new_task()
+        self._hosts.call(f"launch {work.name}", cost_ps, task)
+        self.queue.push(Submission(work, task, site), self._hosts.current.publish())
+        return task
 
-    def record(self, marker: Marker) -> Marker:
-        self._push(_Entry(record=marker))
-        return marker
+    def record(self, event: HostEvent) -> None:
+        self._hosts.call("record event", time_ps(self._runtime.chip, "host.event_us"))
+        if graph := self._capturing():
+            event.captured = (graph, graph.add_record(self.queue))
+        else:
+            event.captured, event.latest = None, event.upcoming
+            event.upcoming = Marker(self._runtime.world.engine, event.name)
+            self.queue.push(Record(event.latest), self._hosts.current.publish())
 
-    def wait(self, marker: Marker) -> None:
-        self._push(_Entry(wait=marker))
+    def wait(self, event: HostEvent, upcoming: bool = False) -> None:
+        """With `upcoming`, wait for the event's next record whether or not it has had one."""
+        self._hosts.call("wait event", time_ps(self._runtime.chip, "host.event_us"))
+        graph, captured = self._capturing(), event.live_capture()
+        if captured and captured[0].status:
+            self._join(*captured, event)
+        elif graph:
+            graph.status = CaptureStatus.INVALIDATED
+            raise AclError(
+                Code.CAPTURE_DEPENDENCY, f"{self} is capturing, and {event.name} has no record in its capture"
+            )
+        elif captured:
+            raise AclError(
+                Code.EVENT_CAPTURED, f"{event.name} is recorded in {captured[0].name}; record it again first"
+            )
+        elif upcoming or event.latest or not event.complete_if_unrecorded:
+            marker = event.upcoming if upcoming else event.latest or event.upcoming
+            self.queue.push(Await(marker), self._hosts.current.publish())
 
-    def _push(self, entry: _Entry) -> None:
-        self._entries.append(entry)
-        if len(self._entries) == 1:
-            self._engine.spawn(self._serve())
+    def synchronize(self, timeout_ps: int | None = None) -> None:
+        self.refuse_capturing("synchronize")
+        self._runtime.drain([self.queue], timeout_ps)
 
-    def _serve(self) -> Steps:
-        self._engine.blockers[self._waits] = None
-        while self._entries:
-            entry = self._entries[0]
-            if entry.work is not None:
-                yield self._engine.after(time_ps(self.hardware.world.chip, "launch.task_gap_us"))
-                yield self._engine.spawn(self._execute(entry.work, entry.task))
-            elif entry.wait is not None:
-                yield entry.wait.reached
-            elif entry.record is not None:
-                entry.record.reached.succeed()
-            self._entries.popleft()
-        del self._engine.blockers[self._waits]
+    def query(self) -> bool:
+        self.refuse_capturing("query")
+        if self.queue.idle:
+            join(self._hosts.current.clock, self.queue.clock)
+        else:
+            self._runtime.polled(str(self))
+        return self.queue.idle
 
-    def _execute(self, work: Work, task: int) -> Steps:
-        trace, rank, start_ps = self.hardware.world.trace, self.hardware.index, self._engine.now_ps
-        usage = Usage(task, work.name)
-        compare = work.check() if work.check else None
-        yield from work.run(usage)
-        end_ps = self._engine.now_ps
-        trace.track(rank, "streams", self.name).add(start_ps, end_ps, trace.label(work.name, work.kind), task)
-        self._ledger.enter(usage, rank, start_ps, end_ps, compare() if compare else None)
+    def refuse_capturing(self, what: str) -> None:
+        if self.capture is not None:
+            raise AclError(Code.STREAM_CAPTURED, f"cannot {what} {self} while it is capturing")
 
-    def _waits(self) -> list[str]:
-        head = self._entries[0]
-        if head.work is not None:
-            return [f"{self} is running '{head.work.name}'"]
-        held = next((f", which holds back '{e.work.name}'" for e in self._entries if e.work is not None), "")
-        return [f"{self} waits for {head.wait.name}{held}"] if head.wait else []
+    def begin_capture(self, mode: CaptureMode) -> Graph:
+        if self.is_default:
+            raise AclError(Code.PARAM_INVALID, "the default stream cannot capture")
+        self.refuse_capturing("begin a capture on")
+        self.capture = Graph(self._runtime.new_name("graph"), self.queue, mode, self._hosts.current)
+        self._runtime.captures[self.capture] = [self]
+        return self.capture
+
+    def end_capture(self, own_lanes: bool = True) -> Graph:
+        """Without `own_lanes`, a replay uses the joined streams themselves."""
+        graph = self.capture
+        if graph is None:
+            raise AclError(Code.STREAM_NOT_CAPTURED, f"{self} is not capturing")
+        if graph.origin is not self.queue:
+            raise AclError(
+                Code.STREAM_CAPTURE_UNMATCHED, f"{self} only joined the capture; end it on {graph.origin}"
+            )
+        if graph.host is not self._hosts.current and graph.mode is not CaptureMode.RELAXED:
+            raise AclError(
+                Code.STREAM_CAPTURE_WRONG_THREAD, f"{graph.host} began this capture, and must end it"
+            )
+        for stream in self._runtime.captures.pop(graph):
+            stream.capture = None
+        invalidated, graph.status = graph.status is CaptureStatus.INVALIDATED, CaptureStatus.NONE
+        unjoined = graph.unjoined()
+        graph.destroyed = invalidated or bool(unjoined)
+        if invalidated:
+            raise AclError(Code.STREAM_CAPTURE_INVALIDATED, "an earlier error has invalidated the capture")
+        if unjoined:
+            raise AclError(
+                Code.STREAM_UNJOINED, f"{unjoined[0]} joined the capture, and {self} does not wait for it"
+            )
+        for queue in list(graph.lanes)[1:]:
+            name = f"{queue.name} in {graph.name}"
+            graph.side_queues[queue] = self._runtime.queue(queue.hardware.index, name) if own_lanes else queue
+        return graph
+
+    def replay(self, graph: Graph) -> None:
+        """One call's cost on the host, however many tasks the graph has."""
+        if graph.status:
+            raise AclError(Code.MODEL_CAPTURED, f"{graph.name} is still being captured")
+        self.refuse_capturing("replay a graph on")
+        if graph.destroyed or graph.origin.hardware is not self.queue.hardware:
+            raise AclError(Code.PARAM_INVALID, f"{graph.name} is not a live graph of this stream's device")
+        task = self._runtime.ledger.new_task()
+        self._hosts.call(f"replay {graph.name}", time_ps(self._runtime.chip, "host.launch_us"), task)
+        graph.replay(self.queue, task, self._hosts.current.publish())
+
+    def _capturing(self) -> Graph | None:
+        if self.capture is not None and self.capture.status is CaptureStatus.INVALIDATED:
+            raise AclError(
+                Code.STREAM_CAPTURE_INVALIDATED, f"an earlier error has invalidated the capture on {self}"
+            )
+        return self.capture
+
+    def _join(self, graph: Graph, number: int, event: HostEvent) -> None:
+        if self.is_default:
+            raise AclError(
+                Code.STREAM_CAPTURE_IMPLICIT, f"the default stream cannot join {graph.name} by {event.name}"
+            )
+        if self.capture is None:
+            self.capture = graph
+            self._runtime.captures[graph].append(self)
+        elif self.capture is not graph:
+            graph.status = self.capture.status = CaptureStatus.INVALIDATED
+            raise AclError(
+                Code.STREAM_CAPTURE_CONFLICT, f"{event.name} would tie {self.capture.name} to {graph.name}"
+            )
+        graph.add_wait(self.queue, number)

@@ -1,119 +1,181 @@
 """Turns each step of a scenario into work for a stream, with the check that verifies it."""
 
-from collections.abc import Callable, Hashable, Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from cannsim_perf.device.device import Hardware
-from cannsim_perf.device.program import Image
+import numpy as np
+
+from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
+from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.errors import InputError, suggest
 from cannsim_perf.lang import reference
-from cannsim_perf.lang.graph import Graph
-from cannsim_perf.lang.jit import JitKernel, TensorType
+from cannsim_perf.lang.jit import JitKernel
 from cannsim_perf.lang.reference import Expected
+from cannsim_perf.runtime import copies, launches
 from cannsim_perf.runtime.buffers import Region
-from cannsim_perf.runtime.copies import copy_work
-from cannsim_perf.runtime.core import Runtime, kernel_work
-from cannsim_perf.runtime.streams import Work
+from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.queues import Work
+from cannsim_perf.scenario import values
 from cannsim_perf.scenario.model import Step
 from cannsim_perf.scenario.usercode import UserCode
-from cannsim_perf.scenario.verify import mismatch
+from cannsim_perf.scenario.verify import doubts, mismatch
 
-# Makes a step's work on one device, given its `in` and then its `out` tensors there.
-Action = Callable[[Hardware, Sequence[Region]], Work]
-# What the tensors at some of those positions should hold after the step, given them all before it.
-Reference = Callable[[Sequence[Region]], dict[int, Expected]]
+# Looks at a step's tensors before it runs, and says what those at some positions should hold after it.
+Reference = Callable[[], dict[int, Expected]]
+Planned = tuple[Work, Reference | None]
 
-OPS = ("memcpy",)
+OPS = ("memcpy", "memset")
+_LEAST_RELATIVE_SLACK = 2e-5  # Against a user's reference: room for fp32 sums in another order.
 
 
 class Planner:
-    """Checks and compiles steps. Nothing here depends on a rank or on data."""
-
     def __init__(self, runtime: Runtime, code: UserCode, verify: bool) -> None:
         self._runtime = runtime
         self._code = code
         self._verify = verify
-        self._compiled: dict[Hashable, tuple[Graph, Image]] = {}
 
-    def plan(self, step: Step) -> Action:
-        if step.kernel is not None:
-            return self._kernel(step, step.kernel)
-        op = str(step.op)
-        if op.lower() not in OPS:
-            raise (step.at / "op").error(f"no operator named '{op}'; {suggest(op, OPS)}")
-        return self._memcpy(step)
-
-    def _checked(self, step: Step, work: Work, regions: Sequence[Region], expect: Reference) -> Work:
-        names = [tensor.name for tensor in (*step.inputs, *step.outputs)]
-
-        def check() -> Callable[[], list[str]]:
-            expected = expect(regions)
-            return lambda: [
-                wrong
-                for at, each in expected.items()
-                if (
-                    wrong := mismatch(names[at], regions[at].array(), regions[at].dtype, each, step.tolerance)
-                )
-            ]
-
-        work.check = check if self._verify else None
+    def plan(self, step: Step, rank: int, regions: Sequence[Region]) -> Work:
+        """`regions` are the step's `in` and then its `out` tensors on that rank."""
+        kernel = None if step.kernel is None else self._kernel(step, step.kernel)
+        if isinstance(kernel, ScheduledKernel):
+            work, expect = self._scheduled(step, kernel, rank, regions)
+        else:
+            for key in ("blocks", "reference"):
+                if getattr(step, key) is not None:
+                    raise (step.at / key).error(f"only a hand-scheduled kernel takes `{key}`")
+            work, expect = (
+                self._compiled(step, kernel, rank, regions) if kernel else self._op(step, rank, regions)
+            )
+        if self._verify and expect is not None:
+            work.check = lambda: self._check(step, regions, expect())
         return work
 
-    def _memcpy(self, step: Step) -> Action:
-        if len(step.inputs) != 1 or len(step.outputs) != 1:
-            raise step.at.error("memcpy needs one `in` tensor and one `out` tensor")
-        for key in step.attributes:
-            raise (step.at / "with" / key).error("memcpy has no attributes")
-        source, out = step.inputs[0], step.outputs[0]
+    def _check(
+        self, step: Step, regions: Sequence[Region], expected: dict[int, Expected]
+    ) -> Callable[[], list[str]]:
+        def compare() -> list[str]:
+            found = []
+            for at, each in expected.items():
+                region = regions[at]
+                if wrong := mismatch(region.block.name, region.array(), region.dtype, each, step.tolerance):
+                    found.append(wrong)
+                elif step.op not in OPS:
+                    doubted = doubts(region.block.name, each._replace(slack=None) if step.tolerance else each)
+                    self._runtime.world.warnings |= dict.fromkeys(
+                        f"after '{step.name}', {d}" for d in doubted
+                    )
+            return found
+
+        return compare
+
+    def _op(self, step: Step, rank: int, regions: Sequence[Region]) -> Planned:
+        op = str(step.op).lower()
+        if op not in OPS:
+            raise (step.at / "op").error(f"no operator named '{step.op}'; {suggest(op, OPS)}")
+        if (len(step.inputs), len(step.outputs)) != (op == "memcpy", 1):
+            raise step.at.error(
+                f"{op} needs {'one' if op == 'memcpy' else 'no'} `in` tensor and one `out` tensor"
+            )
+        for key in step.attributes.keys() - ({"value"} if op == "memset" else set()):
+            raise (step.at / "with" / key).error(f"{op} has no attribute '{key}'")
+        if not any(region.on_device for region in regions):
+            raise step.at.error(f"{op} on a stream needs a tensor on the device")
+        source, out, devices = regions[0], regions[-1], self._runtime.devices
+        if op == "memset":
+            byte = values.integer(step.attributes.get("value", 0), {}, step.at / "with" / "value", 0, 255)
+            work = copies.memset_work(devices, rank, step.name, out, byte)
+            return work, lambda: {0: _exactly(np.full(out.nbytes, byte, np.uint8).view(out.dtype.numpy), out)}
         if (source.shape, source.dtype) != (out.shape, out.dtype):
             raise (step.at / "out").error(
-                f"{out.name} is {list(out.shape)} {out.dtype}, "
-                f"needs {list(source.shape)} {source.dtype} like {source.name}"
+                f"{out.block.name} is {list(out.shape)} {out.dtype}, "
+                f"needs {list(source.shape)} {source.dtype} like {source.block.name}"
             )
-        if "device" not in (source.place, out.place):
-            raise step.at.error("a stream cannot copy from host memory to host memory")
+        work = copies.copy_work(devices, rank, step.name, out, source)
+        return work, lambda: {1: _exactly(source.array().copy(), out)}
 
-        def expect(regions: Sequence[Region]) -> dict[int, Expected]:
-            return {1: Expected(reference.widened(regions[0].array().copy(), source.dtype))}
-
-        return lambda hardware, regions: self._checked(
-            step, copy_work(hardware, step.name, regions[1], regions[0]), regions, expect
-        )
-
-    def _kernel(self, step: Step, given: str) -> Action:
-        at, tensors = step.at / "kernel", [*step.inputs, *step.outputs]
-        kernel = self._code.function(given, at)
-        if not isinstance(kernel, JitKernel):
-            raise at.error(f"{given} is not a kernel; decorate it with pypto.frontend.jit")
-        for tensor in tensors:
+    def _kernel(self, step: Step, given: str) -> JitKernel | ScheduledKernel:
+        kernel = self._code.function(given, step.at / "kernel")
+        if not isinstance(kernel, JitKernel | ScheduledKernel):
+            raise (step.at / "kernel").error(
+                f"{given} is not a kernel; decorate it with pypto.frontend.jit or ascendc.kernel"
+            )
+        for tensor in (*step.inputs, *step.outputs):
             if tensor.place != "device":
                 raise step.at.error(
                     f"{tensor.name} is in {tensor.place} memory; a kernel needs device tensors"
                 )
-        firsts = [tensors.index(tensor) for tensor in tensors]
-        types = tuple(
-            TensorType(each.shape, each.dtype, first) for each, first in zip(tensors, firsts, strict=True)
+        return kernel
+
+    def _compiled(self, step: Step, kernel: JitKernel, rank: int, regions: Sequence[Region]) -> Planned:
+        try:
+            graph, image = self._runtime.compile_kernel(kernel, regions, step.attributes)
+        except InputError as error:
+            raise step.at.error(str(error)) from None
+        written, outs = (
+            graph.written_arguments(),
+            {regions.index(each) for each in regions[len(step.inputs) :]},
         )
-        key = (kernel, types, repr(step.attributes))
-        if key not in self._compiled:
-            try:
-                with self._code.running():
-                    graph = kernel.record(types, step.attributes)
-                self._compiled[key] = (graph, self._runtime.compile(graph))
-            except InputError as error:
-                raise step.at.error(str(error)) from None
-        graph, image = self._compiled[key]
-        written, outs = graph.written_arguments(), set(firsts[len(step.inputs) :])
         for index in sorted(written - outs):
-            raise (step.at / "in").error(f"{kernel.name} writes {tensors[index].name}; list it in `out`")
+            raise (step.at / "in").error(
+                f"{kernel.name} writes {regions[index].block.name}; list it in `out`"
+            )
         for index in sorted(outs - written):
             raise (step.at / "out").error(
-                f"{kernel.name} never writes {tensors[index].name}; "
-                "write with `out[:] = value`, not `out = value`"
+                f"{kernel.name} never writes {regions[index].block.name}; "
+                "write with `out[:] = value`, since `=` and `+=` on the bare name only rebind it"
             )
+        work = launches.compiled_work(self._runtime.devices[rank], step.name, image, regions)
+        return work, lambda: reference.evaluate(graph, [region.array() for region in regions])
 
-        def expect(regions: Sequence[Region]) -> dict[int, Expected]:
-            return reference.evaluate(graph, [region.array() for region in regions])
-
-        return lambda hardware, regions: self._checked(
-            step, kernel_work(hardware, step.name, image, regions), regions, expect
+    def _scheduled(
+        self, step: Step, kernel: ScheduledKernel, rank: int, regions: Sequence[Region]
+    ) -> Planned:
+        try:
+            arguments = kernel.bind(
+                [TensorArgument(r.block, r.offset, r.dtype) for r in regions], step.attributes
+            )
+        except InputError as error:
+            raise step.at.error(str(error)) from None
+        options = LaunchOptions(step.blocks or 1)
+        work = launches.scheduled_work(
+            self._runtime.devices[rank], step.name, kernel, lambda: arguments, options
         )
+        if step.reference is None:
+            return work, None
+        function = self._code.function(step.reference, step.at / "reference")
+        return work, lambda: _users_reference(step, function, regions)
+
+
+def _exactly(array: Any, like: Region) -> Expected:
+    return Expected(reference.widened(array.reshape(like.shape), like.dtype))
+
+
+def _users_reference(
+    step: Step, function: Callable[..., Any], regions: Sequence[Region]
+) -> dict[int, Expected]:
+    """It takes the `in` tensors and whichever attributes it names, and returns the `out` tensors."""
+    at, count, parameters = step.at / "reference", len(step.inputs), inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    attributes = {key: value for key, value in step.attributes.items() if takes_all or key in parameters}
+    returned = function(*[region.array().copy() for region in regions[:count]], **attributes)
+    results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+    if len(results) != len(step.outputs):
+        raise at.error(
+            f"it returns {len(results)} arrays, needs one for each of the {len(step.outputs)} in `out`"
+        )
+    expected = {}
+    for position, result in enumerate(map(np.asarray, results), count):
+        out = regions[position]
+        if result.shape != out.shape:
+            raise at.error(
+                f"it returns the shape {list(result.shape)} for {out.block.name}, needs {list(out.shape)}"
+            )
+        if out.dtype.is_float and result.size:
+            rounded = reference.widened(result.astype(out.dtype.numpy), out.dtype)
+            sizes = np.nan_to_num(np.abs(rounded), posinf=0)
+            slack = (sizes + sizes.mean(dtype=float)) * max(2 * out.dtype.eps, _LEAST_RELATIVE_SLACK)
+            expected[position] = Expected(rounded, slack)
+        else:
+            expected[position] = Expected(result)
+    return expected

@@ -1,5 +1,6 @@
 """The initial contents of a scenario's tensors."""
 
+import math
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,7 +31,7 @@ def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -
     if isinstance(value, str) and value.lower() in _WORDS:
         init = _WORDS[value.lower()]
         if init.kind in ("rand", "randn") and not dtype.is_float:
-            raise at.error(f"{value} needs a float tensor; for {dtype} use randint")
+            raise at.error(f"{value} needs a float tensor; for {dtype}, use randint")
         return init
     if not isinstance(value, int | float):
         raise at.error(
@@ -38,7 +39,14 @@ def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -
         )
     if not dtype.is_float:
         value = values.integer(value + 0, params, at, *_limits(dtype))
+    elif _largest(dtype) < abs(value) < math.inf:
+        raise at.error(f"found {value}, and the largest {dtype} is {_largest(dtype):g}")
     return Init("constant", value)
+
+
+def _largest(dtype: DType) -> float:
+    largest = {"fp16": 65504, "fp8e4m3": 448, "fp8e5m2": 57344, "fp64": math.inf}
+    return largest.get(dtype.name, 3.4e38) if dtype.is_float else _limits(dtype)[1]
 
 
 def _limits(dtype: DType) -> tuple[int, int]:
@@ -65,7 +73,10 @@ def _parse_mapping(given: dict[str, Any], dtype: DType, params: Mapping[str, Any
     return Init("randint", (low, values.integer(argument[1], params, at / 1, low + 1, most + 1)))
 
 
-def check_files(tensor: TensorSpec, folder: Path, ranks: int) -> None:
+def check_init(tensor: TensorSpec, folder: Path, ranks: int) -> None:
+    last = math.prod(tensor.shape) - 1
+    if tensor.init is not None and tensor.init.kind == "arange" and last > _largest(tensor.dtype):
+        raise (tensor.at / "init").error(f"arange would reach {last}, which {tensor.dtype} cannot hold")
     if tensor.init is not None and tensor.init.kind == "file":
         for rank in range(ranks if "{rank}" in tensor.init.argument else 1):
             _open(tensor, tensor.init.argument, folder, rank)

@@ -8,8 +8,9 @@ from typing import Any
 
 from cannsim_perf.dtypes import parse_dtype
 from cannsim_perf.errors import InputError, suggest
+from cannsim_perf.runtime.launches import MAX_BLOCKS
 from cannsim_perf.scenario import catalog, schema, values
-from cannsim_perf.scenario.inits import check_files, parse_init
+from cannsim_perf.scenario.inits import check_init, parse_init
 from cannsim_perf.scenario.model import Place, Repeat, Scenario, Step, TensorSpec, Tolerance, leaves
 from cannsim_perf.scenario.settings import RESERVED, recorded, sort_settings
 from hwmodels.chipfile import load_chip
@@ -38,7 +39,7 @@ def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) ->
         raise (root / "chip").error(str(error)) from None
 
     if chosen.ranks is None:
-        ranks = values.integer(file.ranks, {}, root / "ranks", 1, MAX_RANKS)
+        ranks = values.integer(file.ranks, file.params | chosen.params, root / "ranks", 1, MAX_RANKS)
     else:
         ranks = values.integer(chosen.ranks, {}, Place(Document("the setting ranks")), 1, MAX_RANKS)
     params: dict[str, Any] = {"ranks": ranks}
@@ -51,7 +52,7 @@ def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) ->
         each: _tensor(each, entry, params, root / "tensors" / each) for each, entry in file.tensors.items()
     }
     for tensor in tensors.values():
-        check_files(tensor, path.parent, ranks)
+        check_init(tensor, path.parent, ranks)
     steps = _StepReader(tensors, params, file.steps).read(file.steps, root / "steps", ranks)
     _check_after(list(leaves(steps)))
     options = chosen.apply(file.options)
@@ -84,7 +85,10 @@ def _tensor(name: str, entry: schema.TensorEntry, params: dict[str, Any], at: Pl
         dtype = parse_dtype(params.get(entry.dtype, entry.dtype))
     except InputError as error:
         raise (at / "dtype").error(str(error)) from None
-    return TensorSpec(name, shape, dtype, entry.place, parse_init(entry.init, dtype, params, at / "init"), at)
+    place = str(params.get(entry.place, entry.place)).lower()
+    if place not in ("device", "pinned", "host"):
+        raise (at / "place").error(f"found '{place}', needs device, pinned or host")
+    return TensorSpec(name, shape, dtype, place, parse_init(entry.init, dtype, params, at / "init"), at)
 
 
 class _StepReader:
@@ -133,10 +137,14 @@ class _StepReader:
             attributes={
                 k: values.resolve(v, self._params, at / "with" / k) for k, v in entry.attributes.items()
             },
-            stream=entry.stream,
+            stream=str(self._params.get(entry.stream, entry.stream)),
             after=entry.after,
             ranks=self._ranks(entry.ranks, at / "ranks"),
             tolerance=self._tolerance(entry.tolerance, at / "tolerance"),
+            blocks=None
+            if entry.blocks is None
+            else values.integer(entry.blocks, self._params, at / "blocks", 1, MAX_BLOCKS),
+            reference=entry.reference,
             at=at,
         )
 
@@ -149,9 +157,7 @@ class _StepReader:
                 name = f"{stem}#{self._unnamed[stem] + 1}"
         elif name in self._names:
             first = self._names[name]
-            raise (at / "name").error(
-                f"the step at {first.document.line(first.path)} is already called '{name}'"
-            )
+            raise (at / "name").error(f"the step at {first.line} is already called '{name}'")
         self._names[name] = at
         return name
 

@@ -21,6 +21,10 @@ class Place(NamedTuple):
     def __truediv__(self, key: str | int) -> "Place":
         return Place(self.document, (*self.path, key))
 
+    @property
+    def line(self) -> str:
+        return self.document.line(self.path)
+
     def error(self, message: str) -> InputError:
         return self.document.error(self.path, message)
 
@@ -57,6 +61,8 @@ class Step:
     after: list[str]
     ranks: frozenset[int]
     tolerance: Tolerance | None
+    blocks: int | None
+    reference: str | None
     at: Place
 
 

@@ -2,21 +2,18 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from functools import partial
 
 from cannsim_perf.device.memory import Block
 from cannsim_perf.errors import InputError
 from cannsim_perf.result import Result
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.core import Runtime
-from cannsim_perf.runtime.streams import Marker
 from cannsim_perf.scenario.actions import Planner
+from cannsim_perf.scenario.host import RankHost, forward_waits, is_pageable
 from cannsim_perf.scenario.inits import fill
-from cannsim_perf.scenario.model import Scenario, TensorSpec, leaves, unrolled
+from cannsim_perf.scenario.model import Init, Scenario, TensorSpec, leaves
 from cannsim_perf.scenario.usercode import UserCode
-
-# Instructions issued, instructions submitted, and simulated picoseconds.
-Progress = Callable[[int, int, int], None]
 
 
 class Player:
@@ -33,19 +30,29 @@ class Player:
             {name: self._reserve(tensor, rank) for name, tensor in scenario.tensors.items()}
             for rank in range(scenario.ranks)
         ]
-        planner = Planner(self.runtime, UserCode(scenario.folder), verify and data)
-        self._actions = {step: planner.plan(step) for step in self._steps}
+        if options.graph:
+            self._check_capturable()
+        self._code = UserCode(scenario.folder)
+        planner = Planner(self.runtime, self._code, verify and data)
+        with self._code.active():
+            self._works = [
+                {
+                    step: planner.plan(
+                        step, rank, [regions[each.name] for each in (*step.inputs, *step.outputs)]
+                    )
+                    for step in self._steps
+                    if rank in step.ranks
+                }
+                for rank, regions in enumerate(self._regions)
+            ]
 
-    def play(self, progress: Progress | None = None) -> Result:
+    def play(self) -> Result:
         scenario, runtime, world = self._scenario, self.runtime, self.runtime.world
-        if progress is not None:
-            world.on_progress = lambda: progress(
-                world.instructions_issued, world.instructions_submitted, world.engine.now_ps
-            )
         for rank in range(scenario.ranks):
             self._initialise(rank)
-        runtime.hosts.run_ranks(self._host, scenario.ranks)
-        result = runtime.ledger.result(scenario.name, runtime.devices)
+        with self._code.active():
+            runtime.hosts.run_ranks(self._host, scenario.ranks)
+        result = runtime.result(scenario.name)
         result.settings = scenario.settings
         if world.data:
             self._collect_outputs(result)
@@ -62,44 +69,29 @@ class Player:
         except InputError as error:
             raise tensor.at.error(str(error)) from None
 
+    def _check_capturable(self) -> None:
+        for step in filter(is_pageable, self._steps):
+            raise step.at.error("a graph cannot capture a copy with pageable memory; use `place: pinned`")
+        for step, name in forward_waits(self._scenario.steps):
+            raise (step.at / "after").error(f"a graph cannot wait for '{name}', which is submitted later")
+        self.runtime.ledger.notes[
+            "capturing comes before the first submission, and is not part of the latency"
+        ] = None
+
     def _initialise(self, rank: int) -> None:
-        scenario = self._scenario
+        scenario, world = self._scenario, self.runtime.world
         for name, tensor in scenario.tensors.items():
             region = self._regions[rank][name]
             if tensor.init is not None:
-                if self.runtime.world.data:
-                    fill(region.array(), tensor, tensor.init, scenario.folder, scenario.options.seed, rank)
-                if scenario.options.l2 == "warm" and tensor.place == "device":
-                    self.runtime.warm_l2(rank, region)
+                world.hazards.mark_written(region.block)
+                region.block.fill_later = partial(_fill, region, tensor, tensor.init, scenario, rank)
+                if scenario.options.l2 == "warm" and region.on_device:
+                    self.runtime.warm_l2(region)
 
     def _host(self, rank: int) -> None:
-        runtime, regions = self.runtime, self._regions[rank]
-        mine = [step for step in self._steps if rank in step.ranks]
-        order = {step.name: position for position, step in enumerate(mine)}
-        queues = {name: runtime.queue(rank, name) for name in dict.fromkeys(step.stream for step in mine)}
-        works = {
-            step: self._actions[step](
-                runtime.devices[rank], [regions[t.name] for t in (*step.inputs, *step.outputs)]
-            )
-            for step in mine
-        }
-        # `after` means a step's latest submission, or its next one if it comes later in the file.
-        upcoming = {name: runtime.marker(f"step '{name}'") for step in mine for name in step.after}
-        latest: dict[str, Marker] = {}
-        for step in unrolled(self._scenario.steps):
-            if step in works:
-                queue = queues[step.stream]
-                for name in step.after:
-                    runtime.wait(queue, latest[name] if order[name] < order[step.name] else upcoming[name])
-                runtime.submit(queue, works[step])
-                if step.name in upcoming:
-                    latest[step.name] = upcoming[step.name]
-                    upcoming[step.name] = runtime.marker(f"step '{step.name}'")
-                    runtime.record(queue, latest[step.name])
-                if any(tensor.place == "host" for tensor in (*step.inputs, *step.outputs)):
-                    runtime.synchronize(queue)  # A copy with pageable memory returns when it is done.
-        for queue in queues.values():
-            runtime.synchronize(queue)
+        RankHost(self.runtime, rank, self._scenario.steps, self._works[rank]).run(
+            self._scenario.options.graph
+        )
 
     def _collect_outputs(self, result: Result) -> None:
         holders: dict[str, set[int]] = {}
@@ -113,3 +105,7 @@ class Player:
                 digest.update(region.bytes().data)
                 result.outputs[name if self._scenario.ranks == 1 else f"{name}.rank{rank}"] = region.array()
             result.output_sha256[name] = digest.hexdigest()
+
+
+def _fill(region: Region, tensor: TensorSpec, init: Init, scenario: Scenario, rank: int) -> None:
+    fill(region.array(), tensor, init, scenario.folder, scenario.options.seed, rank)

@@ -34,6 +34,7 @@ class _Strict(BaseModel):
 class Options(_Strict):
     dual_dst: bool = True
     unit_flag: bool = True
+    graph: bool = False
     l2: Annotated[Literal["cold", "warm"], BeforeValidator(_lower)] = "cold"
     seed: int = Field(default=0, ge=0)
 
@@ -42,7 +43,7 @@ class TensorEntry(_Strict):
     shape: Any
     dtype: str
     init: Any = None
-    place: Annotated[Literal["device", "host", "pinned"], BeforeValidator(_lower)] = "device"
+    place: str = "device"
 
 
 class StepEntry(_Strict):
@@ -56,6 +57,8 @@ class StepEntry(_Strict):
     after: Names = []
     ranks: Any = None
     tolerance: Any = None
+    blocks: Any = None
+    reference: str | None = None
     repeat: Any = None
     steps: list["StepEntry"] | None = None
 

@@ -9,14 +9,19 @@ from types import ModuleType
 from typing import Any
 
 from cannsim_perf.compat import pypto
+from cannsim_perf.compat.standins import as_modules
 from cannsim_perf.errors import suggest
 from cannsim_perf.scenario.model import Place
+
+_PREFIX = "_cannsim_kernel_"
 
 
 class UserCode:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._modules: dict[Path, ModuleType] = {}
+        self._folders: list[str] = []
+        self._imported: dict[str, ModuleType] = {}
 
     def function(self, given: str, at: Place) -> Any:
         """What `file.py:function` names."""
@@ -33,31 +38,35 @@ class UserCode:
         return members[name]
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around any call into the user's code. What it prints must not end up in `--json` output."""
-        with pypto.installed(), redirect_stdout(sys.stderr):
-            yield
+    def active(self) -> Iterator[None]:
+        """Around all use of the code. What it prints must not end up in `--json` output."""
+        known = set(sys.modules)
+        sys.modules.update(self._imported)
+        sys.path[:0] = self._folders
+        try:
+            with as_modules(pypto.modules()), redirect_stdout(sys.stderr):
+                yield
+        finally:
+            for folder in self._folders:
+                sys.path.remove(folder)
+            # Take its neighbours out too: another scenario may have a helper of the same name.
+            for name in set(sys.modules) - known:
+                origin = getattr(sys.modules[name], "__file__", None) or ""
+                tops = [os.path.join(folder, name.partition(".")[0]) for folder in self._folders]
+                if name.startswith(_PREFIX) or any(
+                    origin.startswith((f"{top}.py", top + os.sep)) for top in tops
+                ):
+                    self._imported[name] = sys.modules.pop(name)
 
     def _load(self, path: Path, at: Place) -> ModuleType:
         try:
             source = path.read_bytes()
         except (OSError, ValueError) as error:
             raise at.error(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
-        module = ModuleType(f"_cannsim_kernel_{path.stem}")
+        if (folder := os.path.abspath(path.parent)) not in self._folders:
+            self._folders.append(folder)
+            sys.path.insert(0, folder)
+        module = sys.modules[f"{_PREFIX}{path.stem}"] = ModuleType(f"{_PREFIX}{path.stem}")
         module.__file__ = str(path)
-        folder = os.path.abspath(path.parent)
-        known = set(sys.modules)
-        sys.modules[module.__name__] = module
-        sys.path.insert(0, folder)
-        try:
-            with self.running():
-                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-        finally:
-            sys.path.remove(folder)
-            # Forget its neighbours too: another scenario may have a helper of the same name.
-            for name in set(sys.modules) - known:
-                origin = getattr(sys.modules[name], "__file__", None) or ""
-                top = os.path.join(folder, name.partition(".")[0])
-                if name == module.__name__ or origin.startswith((top + ".py", top + os.sep)):
-                    del sys.modules[name]
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         return module

@@ -37,3 +37,20 @@ def mismatch(
                 within = np.broadcast_to(allowed, good.shape)[at]
                 first = f"{name}{index} is {got[at]:.7g}, expected {want[at]:.7g} within {within:.2g}"
     return f"{first}; {wrong} of {actual.size} elements are wrong" if wrong else None
+
+
+def doubts(name: str, expected: Expected) -> list[str]:
+    """Why agreeing with this reference would prove little."""
+    values, slack = expected
+    if values.dtype.kind != "f" or not values.size:
+        return []
+    if bad := values.size - np.count_nonzero(np.isfinite(values)):
+        return [
+            f"{bad} of {values.size} elements of {name} are NaN or infinite, in the reference too, or never written"
+        ]
+    if slack is not None:
+        stride = max(1, values.size // _CHUNK)
+        allowed, sizes = np.broadcast_to(slack, values.shape).flat[::stride], np.abs(values.flat[::stride])
+        if allowed.mean() > sizes.mean() / 2 > 0:
+            return [f"rounding may move {name} by over half its size, so its check is weak; see `tolerance`"]
+    return []

@@ -92,4 +92,5 @@ def _play(scenario: Scenario, title: str, data: bool, verify: bool, progress: bo
     if not progress:
         return player.play()
     with progress_line(title) as show:
-        return player.play(show)
+        player.runtime.show_progress(show)
+        return player.play()

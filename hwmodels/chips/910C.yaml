@@ -11,3 +11,5 @@ host_link:
   h2d_gb_s: {value: 54, unit: GB/s, source: MS, status: measured}
   d2h_gb_s: {value: 38, unit: GB/s, source: MS, status: measured}
   start_us: {value: 65, unit: us, source: MS, status: measured}
+peer_link:
+  rate_gb_s: {value: 196, unit: GB/s, source: SHMEM (through the switch), status: spec}

@@ -5,6 +5,7 @@ extends: common.yaml
 buffers:
   l0c_kib: {value: 128, unit: KiB, source: INI, status: spec}
   ub_kib: {value: 192, unit: KiB, source: INI, status: spec}
+  bt_kib: {value: 1, unit: KiB, source: INI, status: spec}
 cube:
   fp32_macs_per_cycle: {value: 1024, unit: MAC/cycle, source: DEVKIT, status: spec}
 vector:
@@ -13,6 +14,8 @@ vector:
   binary_cycles: {value: 2, unit: cycles, source: PTO (910B3), status: measured}
   unary_cycles: {value: 1, unit: cycles, source: PTO (910B3), status: measured}
   div_cycles: {value: 4, unit: cycles, source: PTO (910B3), status: measured}
+  exp_cycles: {value: 2, unit: cycles, source: PTO (910B3), status: measured}
+  reduce_cycles: {value: 7, unit: cycles, source: PTO, status: assumed}
 l1_to_l0a:
   bytes_per_cycle: {value: 256, unit: B/cycle, source: DEVKIT, status: spec}
   start_cycles: {value: 28, unit: cycles, source: DEVKIT, status: spec}
@@ -44,9 +47,11 @@ hbm:
   miss_latency_ns: {value: 110, unit: ns, source: VG (231 less 121), status: measured}
 sync:
   cross_core_flag_ns: {value: 573, unit: ns, source: MS, status: measured}
+  all_core_flag_ns: {value: 1037, unit: ns, source: MS (all vector cores), status: measured}
 launch:
   task_gap_us: {value: 0.94, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.7, unit: us, source: MS (minimal kernel), status: measured}
+  block_ns: {value: 15, unit: ns, source: PRACTICE (950), status: assumed}
 aicpu:
   signal_ns: {value: 140, unit: ns, source: SIM, status: measured}
   reply_ns: {value: 600, unit: ns, source: SIM, status: measured}
@@ -57,3 +62,11 @@ host_link:
   h2d_gb_s: {value: 54, unit: GB/s, source: MS (910C), status: assumed}
   d2h_gb_s: {value: 38, unit: GB/s, source: MS (910C), status: assumed}
   start_us: {value: 65, unit: us, source: MS (910C), status: assumed}
+l0c_to_l1:
+  bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 20, unit: cycles, source: DEVKIT, status: spec}
+dma:
+  malloc_padding_bytes: {value: 32, unit: B, source: RUNTIME, status: spec}
+peer_link:
+  rate_gb_s: {value: 28, unit: GB/s, source: SHMEM (one HCCS link), status: spec}
+  latency_us: {value: 0.5, unit: us, source: MSM, status: assumed}

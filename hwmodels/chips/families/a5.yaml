@@ -8,6 +8,7 @@ cores:
 buffers:
   l0c_kib: {value: 256, unit: KiB, source: INI, status: spec}
   ub_kib: {value: 248, unit: KiB, source: INI, status: spec}
+  bt_kib: {value: 4, unit: KiB, source: INI, status: spec}
 cube:
   fp32_macs_per_cycle: {value: 256, unit: MAC/cycle, source: DEVKIT, status: spec}
   fp8_macs_per_cycle: {value: 8192, unit: MAC/cycle, source: DEVKIT, status: spec}
@@ -17,6 +18,8 @@ vector:
   binary_cycles: {value: 1, unit: cycles, source: DEVKIT, status: spec}
   unary_cycles: {value: 1, unit: cycles, source: DEVKIT, status: spec}
   div_cycles: {value: 4, unit: cycles, source: DEVKIT, status: spec}
+  exp_cycles: {value: 4, unit: cycles, source: DEVKIT, status: spec}
+  reduce_cycles: {value: 4, unit: cycles, source: GUESS, status: assumed}
 l1_to_l0a:
   bytes_per_cycle: {value: 256, unit: B/cycle, source: DEVKIT, status: spec}
   start_cycles: {value: 30, unit: cycles, source: DEVKIT, status: spec}
@@ -49,9 +52,13 @@ hbm:
   miss_latency_ns: {value: 110, unit: ns, source: VG (910B3), status: assumed}
 sync:
   cross_core_flag_ns: {value: 149, unit: ns, source: MS (mode 2), status: measured}
+  all_core_flag_ns: {value: 195, unit: ns, source: MS (all vector cores), status: measured}
+  # MS reports 4.2 ns, which may be the cost of issuing it alone.
+  one_to_one_flag_ns: {value: 149, unit: ns, source: MS (mode 2), status: assumed}
 launch:
   task_gap_us: {value: 0.84, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.2, unit: us, source: PRACTICE (empty kernel), status: measured}
+  block_ns: {value: 15, unit: ns, source: PRACTICE (empty kernels), status: fitted}
 aicpu:
   signal_ns: {value: 140, unit: ns, source: SIM (910B), status: assumed}
   reply_ns: {value: 600, unit: ns, source: SIM (910B), status: assumed}
@@ -62,3 +69,17 @@ host_link:
   h2d_gb_s: {value: 41, unit: GB/s, source: MS (noisy), status: measured}
   d2h_gb_s: {value: 43, unit: GB/s, source: MS, status: measured}
   start_us: {value: 38, unit: us, source: MS (noisy), status: measured}
+l0c_to_l1:
+  bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 26, unit: cycles, source: DEVKIT, status: spec}
+dma:
+  malloc_padding_bytes: {value: 0, unit: B, source: RUNTIME, status: spec}
+l1_to_ub:
+  bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 30, unit: cycles, source: GUESS, status: assumed}
+ub_to_l1:
+  bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 30, unit: cycles, source: GUESS, status: assumed}
+peer_link:
+  rate_gb_s: {value: 56, unit: GB/s, source: HCCL, status: assumed}
+  latency_us: {value: 0.75, unit: us, source: MSM (half the round trip), status: assumed}

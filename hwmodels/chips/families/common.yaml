@@ -3,6 +3,7 @@
 version: 1
 sources:
   INI: hicann/runtime, src/platform/platform_config
+  RUNTIME: hicann/runtime@681ef761, API reference
   DEVKIT: mirror-cann/asc-devkit@82b89a1, API reference, architecture guide and tests/perf
   PRACTICE: mirror-cann/asc-devkit@82b89a1, best-practice samples and operator guide
   PYPTO: hicann/pypto@883e7df, framework/src/cost_model
@@ -12,6 +13,8 @@ sources:
   MS: mindie-agent/sim@c37960b, data/primitives (third party)
   VG: VirtualGPU/VirtualGPU, profiles/ascend910b3.json (third party)
   SIM: hw-native-sys/simpler, docs/hardware/mmio-performance.md
+  SHMEM: hicann/shmem@643bfb73, hardware-architecture.md
+  HCCL: hicann/hccl@09300b70, src/ops/op_common/selector/cost_model.cc
   GUESS: no published figure
 
 buffers:
@@ -20,6 +23,7 @@ buffers:
   l0b_kib: {value: 64, unit: KiB, source: INI, status: spec}
 scalar:
   issue_cycles: {value: 4, unit: cycles, source: GUESS, status: assumed}
+  gm_latency_ns: {value: 121, unit: ns, source: VG (L2 load on the 910B3), status: assumed}
 cube:
   start_cycles: {value: 6, unit: cycles, source: PTO, status: assumed}
   fp16_macs_per_cycle: {value: 4096, unit: MAC/cycle, source: DEVKIT, status: spec}
@@ -36,3 +40,13 @@ aicpu:
   launch_us: {value: 2, unit: us, source: GUESS, status: assumed}
   dispatch_ns: {value: 111, unit: ns, source: PYPTO (200 cycles at 1.8 GHz), status: assumed}
   complete_ns: {value: 350, unit: ns, source: PYPTO (630 cycles at 1.8 GHz), status: assumed}
+  memory_gb_s: {value: 10, unit: GB/s, source: GUESS, status: assumed}
+l1_to_bt:
+  bytes_per_cycle: {value: 32, unit: B/cycle, source: DEVKIT, status: spec}
+  start_cycles: {value: 20, unit: cycles, source: DEVKIT, status: spec}
+host:
+  call_us: {value: 0.5, unit: us, source: GUESS, status: assumed}
+  malloc_us: {value: 20, unit: us, source: GUESS, status: assumed}
+  memcpy_gb_s: {value: 12, unit: GB/s, source: GUESS, status: assumed}
+dma:
+  engines: {value: 4, unit: engines, source: GUESS, status: assumed}

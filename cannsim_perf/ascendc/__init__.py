@@ -1,0 +1,110 @@
+"""Hand-scheduled kernels, at the level of Ascend C: ``from cannsim_perf import ascendc as ac``.
+
+The names in ``__all__`` are public, and docs/hand-scheduled-kernels.md describes them. The submodules are internal.
+"""
+
+from cannsim_perf.ascendc.context import block_idx, block_num, is_aic, is_aiv, sub_block_idx
+from cannsim_perf.ascendc.cube import fixpipe, mmad
+from cannsim_perf.ascendc.definition import kernel
+from cannsim_perf.ascendc.flags import (
+    cross_core_set_flag,
+    cross_core_wait_flag,
+    pipe_barrier,
+    set_flag,
+    sync_all,
+    wait_flag,
+)
+from cannsim_perf.ascendc.moves import copy, get_value, read, set_value, spend_us, write
+from cannsim_perf.ascendc.vector import (
+    abs,
+    add,
+    cast,
+    div,
+    duplicate,
+    erf,
+    exp,
+    log,
+    maximum,
+    minimum,
+    mul,
+    neg,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+    relu,
+    sqrt,
+    sub,
+)
+from cannsim_perf.ascendc.views import Ptr, Tensor, alloc
+from cannsim_perf.dtypes import BF16 as bf16
+from cannsim_perf.dtypes import FP8E4M3 as fp8e4m3
+from cannsim_perf.dtypes import FP8E5M2 as fp8e5m2
+from cannsim_perf.dtypes import FP16 as fp16
+from cannsim_perf.dtypes import FP32 as fp32
+from cannsim_perf.dtypes import FP64 as fp64
+from cannsim_perf.dtypes import INT8 as int8
+from cannsim_perf.dtypes import INT16 as int16
+from cannsim_perf.dtypes import INT32 as int32
+from cannsim_perf.dtypes import INT64 as int64
+from cannsim_perf.dtypes import UINT8 as uint8
+from cannsim_perf.dtypes import UINT16 as uint16
+from cannsim_perf.dtypes import UINT32 as uint32
+from cannsim_perf.dtypes import UINT64 as uint64
+
+__all__ = [
+    "Ptr",
+    "Tensor",
+    "abs",
+    "add",
+    "alloc",
+    "bf16",
+    "block_idx",
+    "block_num",
+    "cast",
+    "copy",
+    "cross_core_set_flag",
+    "cross_core_wait_flag",
+    "div",
+    "duplicate",
+    "erf",
+    "exp",
+    "fixpipe",
+    "fp8e4m3",
+    "fp8e5m2",
+    "fp16",
+    "fp32",
+    "fp64",
+    "get_value",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_aic",
+    "is_aiv",
+    "kernel",
+    "log",
+    "maximum",
+    "minimum",
+    "mmad",
+    "mul",
+    "neg",
+    "pipe_barrier",
+    "read",
+    "reduce_max",
+    "reduce_min",
+    "reduce_sum",
+    "relu",
+    "set_flag",
+    "set_value",
+    "spend_us",
+    "sqrt",
+    "sub",
+    "sub_block_idx",
+    "sync_all",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "wait_flag",
+    "write",
+]

@@ -1,0 +1,126 @@
+"""The `kernel` decorator, and a kernel's parameters as its annotations declare them."""
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cannsim_perf.ascendc.views import Ptr
+from cannsim_perf.device.memory import Block
+from cannsim_perf.dtypes import FP32, INT64, UINT8, DType, round_up
+from cannsim_perf.errors import InputError, suggest
+from cannsim_perf.lang.graph import kernel_error
+from hwmodels.cores import CoreKind
+
+POINTER_BYTES = 8
+_KINDS = {"vector": CoreKind.AI_VECTOR_CORE, "cube": CoreKind.AI_CORE, "mix": CoreKind.MIX_AIC, "aicpu": None}
+
+
+class Parameter(NamedTuple):
+    name: str
+    is_pointer: bool
+    dtype: DType | None  # None for a bare pointer.
+    default: Any
+
+    @property
+    def nbytes(self) -> int:
+        return POINTER_BYTES if self.is_pointer or self.dtype is None else self.dtype.itemsize
+
+
+class TensorArgument(NamedTuple):
+    block: Block
+    offset: int
+    dtype: DType
+
+
+class ScheduledKernel:
+    """`kind` is None for an AICPU kernel."""
+
+    def __init__(self, function: Callable[..., None], kind: CoreKind | None) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.name = function.__name__
+        self.kind = kind
+        self.parameters = [
+            _parameter(each) for each in inspect.signature(function, eval_str=True).parameters.values()
+        ]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise kernel_error(f"{self.name} cannot be called; launch it on a stream, or name it in a scenario")
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(each.name for each in self.parameters)})"
+
+    def bind(self, tensors: Sequence[TensorArgument], scalars: Mapping[str, Any]) -> list[Any]:
+        """The arguments, from tensors for the pointers in order, and scalars by name."""
+        pointers = [each for each in self.parameters if each.is_pointer]
+        if len(tensors) != len(pointers):
+            raise InputError(f"{self} has {len(pointers)} pointers, and is given {len(tensors)} tensors")
+        names = [each.name for each in self.parameters if not each.is_pointer]
+        for name in scalars.keys() - set(names):
+            raise InputError(f"{self.name} has no scalar parameter '{name}'; {suggest(name, names)}")
+        values: dict[str, Any] = {}
+        for pointer, (block, offset, dtype) in zip(pointers, tensors, strict=True):
+            if pointer.dtype not in (None, dtype):
+                raise InputError(
+                    f"{pointer.name} of {self.name} points to {pointer.dtype}, and {block.name} is {dtype}"
+                )
+            values[pointer.name] = Ptr(pointer.dtype or UINT8, block, offset)
+        return [
+            values[each.name] if each.is_pointer else self._scalar(each, scalars.get(each.name, each.default))
+            for each in self.parameters
+        ]
+
+    def _scalar(self, parameter: Parameter, value: Any) -> Any:
+        what, dtype = f"{parameter.name} of {self.name}", parameter.dtype or INT64
+        if value is inspect.Parameter.empty:
+            raise InputError(f"{what} needs a value")
+        if isinstance(value, numbers.Real):
+            number: Any = value
+            if dtype.is_float:
+                return float(np.array(number).astype(dtype.numpy))
+            if np.iinfo(dtype.numpy).min <= number <= np.iinfo(dtype.numpy).max and number == int(number):
+                return int(number)
+        raise InputError(f"found {value!r} for {what}, needs a value of {dtype}")
+
+    def struct_offsets(self) -> list[int]:
+        """Where the arguments lie when packed as a C struct, and then its size."""
+        offsets = [0]
+        for each in self.parameters:
+            offsets[-1] = round_up(offsets[-1], each.nbytes)
+            offsets.append(offsets[-1] + each.nbytes)
+        return offsets
+
+    def unpack(
+        self, packed: bytes, offsets: Sequence[int], resolve: Callable[[int], tuple[Block, int] | None]
+    ) -> list[Any]:
+        values: list[Any] = []
+        for each, offset in zip(self.parameters, offsets, strict=False):
+            raw, dtype = packed[offset : offset + each.nbytes], each.dtype or UINT8
+            if each.is_pointer:
+                address = int.from_bytes(raw, "little")
+                values.append(Ptr(dtype, *(resolve(address) or (None, address))))
+            else:
+                values.append((float if dtype.is_float else int)(np.frombuffer(raw, dtype.numpy)[0]))
+        return values
+
+
+def _parameter(declared: inspect.Parameter) -> Parameter:
+    name, annotation = declared.name, declared.annotation
+    if declared.kind <= declared.POSITIONAL_OR_KEYWORD:
+        if annotation is Ptr or isinstance(annotation, Ptr):
+            return Parameter(name, True, annotation.dtype if isinstance(annotation, Ptr) else None, None)
+        dtype = INT64 if annotation is int else FP32 if annotation is float else annotation
+        if isinstance(dtype, DType):
+            return Parameter(name, False, dtype, declared.default)
+    raise kernel_error(f"the parameter {name} needs to be positional, and annotated like Ptr[fp16] or int32")
+
+
+def kernel(kind: str) -> Callable[[Callable[..., None]], ScheduledKernel]:
+    """Marks a function as a kernel for "vector" cores, "cube" cores, a "mix" of one and two, or the "aicpu"."""
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise kernel_error(f"ascendc.kernel needs the kind of kernel: one of {', '.join(map(repr, _KINDS))}")
+    return lambda function: ScheduledKernel(function, _KINDS[kind])

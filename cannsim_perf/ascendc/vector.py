@@ -1,0 +1,60 @@
+"""The vector instructions. Each writes `dst` in UB; sources are in UB too, and broadcast as in NumPy."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cannsim_perf.ascendc.context import on_core
+from cannsim_perf.ascendc.issue import issue, lane_of, shown, tensor
+from cannsim_perf.ascendc.views import Tensor
+from cannsim_perf.device.isa import UB0, UB1, Instr, Operand
+from cannsim_perf.device.vector import VECTOR_OPS
+from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.lang.tensor import scalar_of
+
+Source = Tensor | int | float
+
+
+def _vector(op: str, dst: Tensor, *sources: Source) -> None:
+    unit = on_core(op)
+
+    def decode(site: str, out: Operand, *given: Any) -> Instr:
+        lane = lane_of(unit, "V", op)
+        tensors = [each for each in given if isinstance(each, Operand)]
+        found = f"{op} found {', '.join(map(shown, tensors))} to {shown(out)}"
+        if not out.shape or any(each.slot not in (UB0, UB1) for each in (out, *tensors)):
+            raise kernel_error(f"{found}, needs tensors in UB")
+        if op != "cast" and any(each.dtype is not out.dtype for each in tensors):
+            raise kernel_error(f"{found}, needs one dtype; see cast")
+        if VECTOR_OPS[op].floats_only and not out.dtype.is_float:
+            raise kernel_error(f"{found}, needs floating point")
+        for each in tensors:
+            small, large = (out, each) if VECTOR_OPS[op].reduces else (each, out)
+            aligned = zip(small.shape[::-1], large.shape[::-1], strict=False)
+            ranks_fit = len(small.shape) == len(large.shape) or (
+                small is each and len(small.shape) < len(large.shape)
+            )
+            if not ranks_fit or any(size not in (1, full) for size, full in aligned):
+                raise kernel_error(f"{found}; {list(small.shape)} does not broadcast to {list(large.shape)}")
+        ins = tuple(each if isinstance(each, Operand) else scalar_of(each, out.dtype) for each in given)
+        return Instr(op, lane, (out,), ins, site)
+
+    if len(sources) == 1 and op != "dup":
+        tensor(sources[0], f"{op}'s source")
+    for each in sources:
+        if not isinstance(each, Tensor):
+            scalar_of(each, tensor(dst, f"{op}'s dst").dtype)
+    issue(unit, op, (tensor(dst, f"{op}'s dst"), *sources), None, decode)
+
+
+def _unary(op: str) -> Callable[[Tensor, Source], None]:
+    return lambda dst, src: _vector(op, dst, src)
+
+
+def _binary(op: str) -> Callable[[Tensor, Source, Source], None]:
+    return lambda dst, a, b: _vector(op, dst, a, b)
+
+
+add, sub, mul, div, maximum, minimum = map(_binary, ("add", "sub", "mul", "div", "maximum", "minimum"))
+abs, neg, relu, exp, log, sqrt, erf = map(_unary, ("abs", "neg", "relu", "exp", "log", "sqrt", "erf"))
+cast, duplicate = _unary("cast"), _unary("dup")
+reduce_sum, reduce_max, reduce_min = map(_unary, ("reduce_sum", "reduce_max", "reduce_min"))

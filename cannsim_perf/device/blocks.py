@@ -1,0 +1,37 @@
+"""The hardware scheduler: it starts a kernel's blocks on free cores, in waves if there are more than cores."""
+
+from collections.abc import Callable
+
+from cannsim_perf.device.device import Hardware
+from hwmodels.chip import time_ps
+from hwmodels.cores import Core, CoreKind, core_count
+from hwmodels.engine import Steps
+
+
+def run_blocks(
+    hardware: Hardware,
+    kind: CoreKind,
+    count: int,
+    run_block: Callable[[int, tuple[Core, ...]], Steps],
+    together: bool = False,
+) -> Steps:
+    """With `together`, no block starts until the whole first wave has its cores."""
+    chip, engine, pool = hardware.world.chip, hardware.world.engine, hardware.npu.cores
+
+    def hold(index: int, cores: tuple[Core, ...]) -> Steps:
+        yield from run_block(index, cores)
+        pool.release(cores)
+
+    if together:
+        with hardware.npu.gang_lock.request() as turn:
+            yield turn
+            requests = [pool.request(kind) for _ in range(count)]
+            yield engine.all_of(requests[: core_count(chip, kind)])
+    else:
+        requests = [pool.request(kind) for _ in range(count)]
+    running = []
+    for index, request in enumerate(requests):
+        cores = yield request
+        yield engine.after(time_ps(chip, "launch.block_ns"))
+        running.append(engine.spawn(hold(index, cores)))
+    yield engine.all_of(running)

@@ -1,0 +1,1 @@
+"""Runs hand-scheduled kernels, whose instructions and flags arrive as their Python issues them."""

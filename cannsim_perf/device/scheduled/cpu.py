@@ -1,0 +1,79 @@
+"""An AICPU kernel: Python on device memory, which holds an AICPU thread for each of its blocks."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from cannsim_perf.device import effects
+from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.dispatch import hold_aicpu
+from cannsim_perf.device.isa import AIC, FIRST_WINDOW, LANE, Instr, Operand
+from cannsim_perf.device.scheduled.flags import PipeClock
+from cannsim_perf.device.scheduled.pipes import Place
+from cannsim_perf.device.scheduled.races import GlobalRaces, Use
+from cannsim_perf.device.scheduled.scalar import running
+from cannsim_perf.dtypes import Array
+from cannsim_perf.errors import InputError
+from hwmodels.chip import bytes_per_ps, time_ps
+from hwmodels.engine import Steps
+from hwmodels.sharing import Route
+
+_LANE = LANE[AIC, "S"]  # The checker knows pipes; a thread is like a lone scalar one.
+
+
+class CpuThread:
+    def __init__(self, hardware: Hardware, usage: Usage, races: GlobalRaces, block: int, blocks: int) -> None:
+        self.block = block
+        self.blocks = blocks
+        self._hardware = hardware
+        self._usage = usage
+        self._races = races
+        self._clock = PipeClock(block)
+        self._nbytes = self._spent_ps = 0
+        self._skipped: str | None = None
+
+    def fault(self, message: str, key: Hashable) -> None:
+        self._hardware.world.hazards.report(message, key)
+        self._usage.failure = "exception"
+
+    def access(self, operand: Operand, place: Place, write: bool, site: str) -> Array:
+        """The memory itself, for the caller to copy from or to."""
+        (block, base), world = place, self._hardware.world
+        instr = Instr("write" if write else "read", _LANE, (operand,) * write, (operand,) * (not write), site)
+        self._clock.own[_LANE] += 1
+        self._races.access(Use(operand, operand.end, write, instr), block, base, self._clock)
+        self._nbytes += operand.nbytes
+        if write:
+            self._hardware.npu.l2_cache.invalidate(block, base, operand.end)
+            block.stale |= self._skipped is not None
+        elif block.stale:
+            self._skipped = block.name
+            world.warnings[f"without data, the read at {site} gives zeros for {block.name}"] = None
+            return np.zeros(operand.shape, operand.dtype.numpy)
+        return effects.view(operand, [(block.backed(base, base + operand.end), base)] * (FIRST_WINDOW + 1))
+
+    def spend(self, duration_ps: int, site: str) -> None:
+        if self._skipped is not None:
+            raise InputError(f"{site}: this time may depend on {self._skipped}, whose data --no-data skips")
+        self._spent_ps += duration_ps
+
+    def run(self, body: Callable[[], None]) -> Steps:
+        world = self._hardware.world
+        yield world.engine.after(time_ps(world.chip, "aicpu.launch_us"))
+        token = running.set(self)
+        try:
+            body()
+        finally:
+            running.reset(token)
+        self._usage.hbm_bytes += self._nbytes
+        route = Route(((self._hardware.npu.hbm, 1.0),), bytes_per_ps(world.chip, "aicpu.memory_gb_s"))
+        yield world.share.transfer(route, self._nbytes, world.engine.now_ps + self._spent_ps)
+
+
+def run_on_aicpu(hardware: Hardware, body: Callable[[], None], blocks: int, usage: Usage) -> Steps:
+    engine, races = hardware.world.engine, GlobalRaces(hardware.world.hazards, usage.accessor)
+    threads = [CpuThread(hardware, usage, races, block, blocks) for block in range(blocks)]
+    yield engine.all_of(
+        [engine.spawn(hold_aicpu(hardware, usage, usage.name, each.run(body))) for each in threads]
+    )
+    races.settle()

@@ -1,0 +1,116 @@
+"""One launch of a hand-scheduled kernel."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import simpy
+
+from cannsim_perf.device.blocks import run_blocks
+from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.scheduled.flags import CROSS_CORE_COUNT, Channel
+from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded
+from cannsim_perf.device.scheduled.races import GlobalRaces
+from cannsim_perf.device.scheduled.scalar import ScalarUnit
+from hwmodels.chip import time_ps
+from hwmodels.cores import Core, CoreKind
+from hwmodels.engine import Steps
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    blocks: int
+    together: bool = False  # Schedule mode 1: wait for all cores before starting.
+    ub_bytes: int | None = None
+    timeout_ps: int | None = None
+
+
+class Launch:
+    def __init__(
+        self,
+        hardware: Hardware,
+        name: str,
+        kind: CoreKind,
+        body: Callable[[], None],
+        options: LaunchOptions,
+        usage: Usage,
+    ) -> None:
+        self.hardware = hardware
+        self.name = name
+        self.kind = kind
+        self.blocks = options.blocks
+        self.options = options
+        self.decoded: dict[Hashable, Decoded] = {}
+        self.channels: dict[Hashable, Channel] = {}  # Those that span all blocks.
+        self.cross_core_waits: dict[tuple[Channel, int, int], list[int]] = {}  # By channel, block and core.
+        self._body = body
+        self._usage = usage
+        self._engine = hardware.world.engine
+        self._races = GlobalRaces(hardware.world.hazards, usage.accessor)
+        self._running: dict[BlockPipes, simpy.Process] = {}
+        self._timed_out = False
+
+    def fault(self, message: str, key: Hashable) -> None:
+        """What would raise an exception on the core. The kernel goes on without the instruction."""
+        self.hardware.world.hazards.report(message, key)
+        self._usage.failure = self._usage.failure or "exception"
+
+    def run(self) -> Steps:
+        engine, options = self._engine, self.options
+        yield engine.after(time_ps(self.hardware.world.chip, "launch.kernel_start_us"))
+        engine.blockers[self._waits] = None
+        done = engine.spawn(
+            run_blocks(self.hardware, self.kind, self.blocks, self._run_block, options.together)
+        )
+        if options.timeout_ps is not None:
+            yield done | engine.after(options.timeout_ps)
+            if not done.triggered:
+                self._timed_out, self._usage.failure = True, "timeout"
+                for pipes, process in self._running.items():
+                    pipes.stopped = True
+                    process.interrupt()
+        yield done
+        del engine.blockers[self._waits]
+        self._races.settle()
+        self._check_counters()
+
+    def _run_block(self, block: int, cores: tuple[Core, ...]) -> Steps:
+        if self._timed_out:
+            return
+        pipes = BlockPipes(self.hardware, cores, self._usage, block, self._races)
+        channels: dict[Hashable, Channel] = {}
+        units = [ScalarUnit(self, pipes, core, channels) for core in pipes.cores]
+        assert self._engine.active_process is not None
+        self._running[pipes] = self._engine.active_process
+        try:
+            yield self._engine.all_of([self._engine.spawn(unit.run(self._body)) for unit in units])
+            yield from pipes.drain()
+        except simpy.Interrupt:
+            pass
+        else:
+            for channel in channels.values():
+                sets, waits = (max(getattr(u, side)[channel] for u in units) for side in ("sets", "waits"))
+                if sets > waits and channel.name != "unitFlag":
+                    warning = (
+                        f"{self.name} ends with {channel.name} still set, which the next kernel would find"
+                    )
+                    self.hardware.world.warnings[warning] = None
+                if sets > waits + CROSS_CORE_COUNT and channel.name != "unitFlag":
+                    self._overflow(channel)
+        del self._running[pipes]
+
+    def _check_counters(self) -> None:
+        for (channel, _, _), passed_ps in self.cross_core_waits.items():
+            later = channel.tokens[CROSS_CORE_COUNT:]
+            if any(token.time_ps < time_ps for token, time_ps in zip(later, passed_ps, strict=False)):
+                self._overflow(channel)
+
+    def _overflow(self, channel: Channel) -> None:
+        message = f"{self.name}: {channel.name} is set more than {CROSS_CORE_COUNT} times ahead of its waits"
+        self.fault(f"{message}, which overflows its counter", message)
+
+    def _waits(self) -> list[str]:
+        return [
+            f"{self.name}, rank {self.hardware.index}: {line}"
+            for pipes in self._running
+            for line in pipes.waits()
+        ]

@@ -1,0 +1,130 @@
+"""The pipes of one block. As for compiled code, each runs ahead of the event loop where it can."""
+
+from collections import deque
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import simpy
+
+from cannsim_perf.device.assemble import Priced
+from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.executor import Executor, Frame
+from cannsim_perf.device.isa import BUFFERS, FIRST_WINDOW, SCRATCH
+from cannsim_perf.device.memory import Block
+from cannsim_perf.device.scheduled.flags import PipeClock, Set, Token, Wait
+from cannsim_perf.device.scheduled.races import GlobalRaces, LocalRaces, Use
+from cannsim_perf.dtypes import Array
+from cannsim_perf.trace import NOBODY
+from hwmodels.cores import Core
+from hwmodels.engine import Steps
+
+Place = tuple[Block, int]
+
+
+class Decoded(NamedTuple):
+    priced: Priced
+    uses: list[Use]
+
+
+# When S issued it, what it is, and where its operand in global memory lies. A clock is what S knew then.
+Entry = tuple[int, Decoded | Set | Wait | PipeClock, Place | None]
+
+
+class BlockPipes(Executor):
+    def __init__(
+        self, hardware: Hardware, cores: tuple[Core, ...], usage: Usage, block: int, races: GlobalRaces
+    ) -> None:
+        super().__init__(hardware, cores, usage)
+        self.block = block
+        self.stopped = False
+        self.clocks = {number: PipeClock(block) for number in self.lanes}
+        self._entries: dict[int, deque[Entry]] = {number: deque() for number in self.lanes}
+        self._processes: dict[int, simpy.Process] = {}
+        self._blocked: dict[int, Wait] = {}
+        self._global = races
+        self._local = LocalRaces(hardware.world.chip, hardware.world.hazards)
+        self._memories: list[Any] = [None] * (FIRST_WINDOW + 1)
+
+    def push(self, number: int, entry: Entry) -> None:
+        self._entries[number].append(entry)
+        if number not in self._processes:
+            self._processes[number] = self._engine.spawn(self._run_entries(number))
+
+    def drain(self) -> Steps:
+        while self._processes:
+            yield next(iter(self._processes.values()))
+        yield from self.finish()
+
+    def waits(self) -> list[str]:
+        return [
+            f"block {self.block} on {self.lanes[number].name} waits at {wait.site} for "
+            f"{wait.channel.name} ({wait.channel.progress(wait.number)})"
+            for number, wait in sorted(self._blocked.items())
+        ]
+
+    def take(self, number: int, wait: Wait) -> Generator[simpy.Event, Any, Token]:
+        """Wait on lane `number` until the token is there, and learn what its setter knew."""
+        self._blocked[number] = wait
+        while wait.number >= len(wait.channel.tokens) or self.stopped:
+            yield wait.channel.changed()
+        del self._blocked[number]
+        token = wait.channel.tokens[wait.number]
+        self.clocks[number].join(token.clock)
+        return token
+
+    def check(self, number: int, uses: list[Use], place: Place | None) -> None:
+        clock = self.clocks[number]
+        clock.own[number] += 1
+        for use in uses:
+            if use.operand.slot < SCRATCH:
+                self._local.access(use, clock)
+            elif place is not None:
+                self._global.access(use, *place, clock)
+
+    def memories(self, uses: list[Use], place: Place | None) -> list[tuple[Array, int]]:
+        for use in uses:
+            slot = use.operand.slot
+            if slot >= SCRATCH and place is not None:
+                self._memories[slot] = (place[0].backed(place[1], place[1] + use.end), place[1])
+            elif self._memories[slot] is None:
+                self._memories[slot] = (self.cores[BUFFERS[slot][0]].buffer(BUFFERS[slot][1]), 0)
+        return self._memories
+
+    def _run_entries(self, number: int) -> Steps:
+        world, lane, entries = self.hardware.world, self.lanes[number], self._entries[number]
+        while entries and not self.stopped:
+            issued, entry, place = entries.popleft()
+            if isinstance(entry, Wait):
+                token = yield from self.take(number, entry)
+                if (arrival := token.time_ps + entry.delay_ps) > lane.ready_ps:
+                    lane.ready_ps, lane.cause = arrival, token.track
+                if entry.log is not None:
+                    entry.log.append(max(lane.ready_ps, lane.free_ps, issued))
+            elif isinstance(entry, Set):
+                time_ps = max(lane.ready_ps, lane.free_ps, issued)
+                entry.channel.set(entry.number, Token(time_ps, self.clocks[number].copy(), lane.track.number))
+            elif isinstance(entry, PipeClock):
+                self.clocks[number].join(entry)
+            else:
+                (instr, duration, transfer, effect, label), uses = entry
+                idle_from, ready = max(lane.free_ps, issued), max(lane.ready_ps, issued)
+                start = max(idle_from, ready)
+                end = start + duration
+                if transfer is not None and place is not None:
+                    lookup = self._look_up(transfer, Frame([], {transfer.slot: place}, []))
+                    yield self.hardware.memory_system.start(transfer, lookup, place[1], ready, lane.free_ps)
+                    if self.stopped:
+                        return
+                    end = self._engine.now_ps
+                    place[0].stale |= transfer.write and not world.data
+                    world.on_progress()
+                self.check(number, uses, place)
+                if effect is not None:
+                    effect(self.memories(uses, place))
+                lane.ready_ps, lane.free_ps = ready, end
+                lane.log(start, end, label, start - idle_from, lane.cause if start > idle_from else NOBODY)
+                self.usage.instructions += 1
+                self.usage.dual_dst_pairs += len(instr.outs) == 2
+                world.instructions_issued += 1
+        del self._processes[number]
+        lane.done_ps = lane.ready_ps  # A last wait keeps the core too.

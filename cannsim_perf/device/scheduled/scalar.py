@@ -1,0 +1,186 @@
+"""The S pipe of one core. It runs the kernel's Python, and issues what that asks for to the other pipes."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from greenlet import getcurrent, greenlet
+
+from cannsim_perf.device import effects
+from cannsim_perf.device.isa import AIC, L0C, LANE, LANES, Instr, Operand
+from cannsim_perf.device.scheduled.flags import Channel, Set, Token, Wait
+from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded, Place
+from cannsim_perf.device.scheduled.races import uses_of
+from cannsim_perf.errors import InputError
+from hwmodels.chip import time_ps
+from hwmodels.engine import Steps
+
+if TYPE_CHECKING:
+    from cannsim_perf.device.scheduled.launch import Launch
+
+MAX_INSTRUCTIONS = 5_000_000  # For one core in one block, flags included.
+_SCALAR_LINE_BYTES = 64
+
+# What the running kernel's calls act on: a ScalarUnit, or an AICPU thread. Each greenlet has its own.
+running: ContextVar[Any] = ContextVar("running", default=None)
+
+
+class ScalarUnit:
+    def __init__(
+        self, launch: "Launch", pipes: BlockPipes, core: int, channels: dict[Hashable, Channel]
+    ) -> None:
+        self.launch = launch
+        self.core = core
+        self.block = pipes.block
+        self.blocks = launch.blocks
+        self.chip = launch.hardware.world.chip
+        self.channels = channels  # Shared by the cores of the block.
+        self.tops: Counter[str] = Counter()  # How much of each memory the kernel has allocated.
+        self.sets: Counter[Channel] = Counter()
+        self.waits: Counter[Channel] = Counter()
+        self._pipes = pipes
+        self._number = LANE[core, "S"]
+        self._lane = pipes.lanes[self._number]
+        self._engine = launch.hardware.world.engine
+        self._issue_ps = time_ps(self.chip, "scalar.issue_cycles")
+        self._now_ps = self._busy_since_ps = self._engine.now_ps
+        self._issued = 0
+        self._informed = set(range(len(LANES)))  # The lanes that know all that S knows.
+        self._lines: set[Hashable] = set()
+        self._unit_flagged: dict[int, dict[Operand, tuple[int, Decoded]]] = {}
+
+    def run(self, function: Callable[[], None]) -> Steps:
+        def body() -> None:
+            running.set(self)
+            function()
+
+        fiber = greenlet(body)
+        pause = fiber.switch()
+        while not fiber.dead:
+            result = yield from pause
+            if self._pipes.stopped:
+                return
+            pause = fiber.switch(result)
+        self._stall(self._now_ps)
+
+    def issue(self, decoded: Decoded, place: Place | None) -> None:
+        instr = decoded.priced.instr
+        self._now_ps += self._issue_ps
+        if instr.unit_flag:
+            self._follow(decoded)
+        self._push(instr.lane, decoded, place)
+        if instr.unit_flag:
+            channel = self.channel(("unit flag", instr.lane), "unitFlag")
+            tile = instr.outs[0] if instr.op == "mmad" else instr.sources()[0]
+            self._unit_flagged.setdefault(instr.lane, {})[tile] = (self.sets[channel], decoded)
+            self.set(instr.lane, channel)
+
+    def channel(self, key: Hashable, name: str, senders: int = 1) -> Channel:
+        if key not in self.channels:
+            self.channels[key] = Channel(self._engine, name, senders)
+        return self.channels[key]
+
+    def set(self, lane: int, channel: Channel) -> None:
+        entry = Set(channel, self.sets[channel])
+        self.sets[channel] += 1
+        if lane == self._number:
+            clock = self._pipes.clocks[lane].copy()
+            channel.set(entry.number, Token(self._now_ps, clock, self._lane.track.number))
+        else:
+            self._push(lane, entry, None)
+
+    def wait(
+        self, lane: int, channel: Channel, delay_ps: int, site: str, log: list[int] | None = None
+    ) -> None:
+        entry = Wait(channel, self.waits[channel], delay_ps, site, log)
+        self.waits[channel] += 1
+        if lane != self._number:
+            self._push(lane, entry, None)
+            return
+        token = self._pause(self._pipes.take(lane, entry))
+        self._stall(token.time_ps + delay_ps, token.track)
+        self._informed.clear()
+        if log is not None:
+            log.append(self._now_ps)
+
+    def barrier(self, site: str) -> None:
+        """Wait for everything that this core has issued."""
+        for lane, (core, pipe) in enumerate(LANES):
+            if core == self.core and pipe != "S":
+                channel = self.channel(("barrier", lane), f"{pipe} to finish")
+                self.set(lane, channel)
+                self.wait(self._number, channel, time_ps(self.chip, "sync.pipe_flag_ns"), site)
+
+    def scalar(self, operand: Operand, place: Place | None, value: Any, site: str) -> Any:
+        """Read one element, or write it if there is a `value`."""
+        write, world = value is not None, self.launch.hardware.world
+        instr = Instr(
+            "set_value" if write else "get_value",
+            self._number,
+            (operand,) * write,
+            (operand,) * (not write),
+            site,
+        )
+        self._count(site)
+        self._now_ps += self._issue_ps
+        if place is not None and (line := (place[0], place[1] // _SCALAR_LINE_BYTES)) not in self._lines:
+            self._lines.add(line)
+            self._now_ps += time_ps(self.chip, "scalar.gm_latency_ns")
+        if not (world.data or write) and (place is None or place[0].stale):
+            what = place[0].name if place else "UB"
+            raise InputError(f"{site}: get_value reads {what}, whose data --no-data skips; run with data")
+        uses = list(uses_of(instr))
+        self._pipes.check(self._number, uses, place)
+        self._informed.clear()
+        self._pipes.usage.instructions += 1
+        element = effects.view(operand, self._pipes.memories(uses, place))
+        if write:
+            element[...] = value
+        return element.item()
+
+    def _count(self, site: str) -> None:
+        self._issued += 1
+        if self._issued > MAX_INSTRUCTIONS:
+            raise InputError(
+                f"{site}: a core has issued more than the limit of {MAX_INSTRUCTIONS} instructions"
+            )
+
+    def _push(self, lane: int, entry: Decoded | Set | Wait, place: Place | None) -> None:
+        self._count(self.launch.name)
+        if lane not in self._informed:
+            self._informed.add(lane)
+            self._pipes.push(lane, (self._now_ps, self._pipes.clocks[self._number].copy(), None))
+        self._pipes.push(lane, (self._now_ps, entry, place))
+
+    def _follow(self, decoded: Decoded) -> None:
+        """Under unitFlag, mmad and fixpipe trail the other's last instruction on the same part of L0C."""
+        instr = decoded.priced.instr
+        other = LANE[AIC, "FIX" if instr.op == "mmad" else "M"]
+        mine = next(use for use in decoded.uses if use.operand.slot == L0C)
+        tiles = self._unit_flagged.get(other, {}).items()
+        found = [last for tile, last in tiles if tile.offset < mine.end and mine.operand.offset < tile.end]
+        if found:
+            number, leader = max(found, key=lambda last: last[0])
+            delay_ps = self.launch.hardware.world.assembler.unit_flag_ps(leader.priced, decoded.priced)
+            self._push(
+                instr.lane, Wait(self.channels["unit flag", other], number, delay_ps, instr.site), None
+            )
+        elif instr.op == "fixpipe":
+            raise InputError(
+                f"{instr.site}: this fixpipe has unit_flag, but no mmad with it has written the tile"
+            )
+
+    def _pause(self, steps: Any) -> Any:
+        """Leave the kernel's Python until the generator `steps` has run in the event loop."""
+        return getcurrent().parent.switch(steps)
+
+    def _stall(self, until_ps: int, cause: int | None = None) -> None:
+        lane = self._lane
+        if self._now_ps > self._busy_since_ps:
+            label = self.launch.hardware.world.trace.label("issue", "S")
+            lane.log(self._busy_since_ps, self._now_ps, label, self._busy_since_ps - lane.free_ps, lane.cause)
+            lane.free_ps = self._now_ps
+        if cause is not None and until_ps > self._now_ps:
+            lane.cause = cause
+        self._now_ps = self._busy_since_ps = lane.done_ps = max(self._now_ps, until_ps)

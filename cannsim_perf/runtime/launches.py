@@ -1,0 +1,68 @@
+"""Kernels as stream tasks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from cannsim_perf.ascendc.definition import ScheduledKernel
+from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.dispatch import run_image
+from cannsim_perf.device.hazards import Touch
+from cannsim_perf.device.program import Image
+from cannsim_perf.device.scheduled.cpu import run_on_aicpu
+from cannsim_perf.device.scheduled.launch import Launch, LaunchOptions
+from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.codes import AclError, Code
+from cannsim_perf.runtime.queues import Work
+from hwmodels.cores import CoreKind
+from hwmodels.engine import Steps
+
+MAX_BLOCKS = 65535
+
+_CUBE_CODES = {"exception": Code.AICORE_EXCEPTION, "timeout": Code.AICORE_TIMEOUT}
+_CODES = {
+    CoreKind.AI_CORE: _CUBE_CODES,
+    CoreKind.MIX_AIC: _CUBE_CODES,
+    CoreKind.AI_VECTOR_CORE: {"exception": Code.VECTOR_CORE_EXCEPTION, "timeout": Code.VECTOR_CORE_TIMEOUT},
+    None: {"exception": Code.AICPU_EXCEPTION},
+}
+
+
+def compiled_work(hardware: Hardware, name: str, image: Image, arguments: Sequence[Region]) -> Work:
+    located = [(region.block, region.offset) for region in arguments]
+    reads, writes = [], []
+    for each in image.footprints:
+        if each.tensor < len(located):
+            block, offset = located[each.tensor]
+            reads.append(Touch(block, each.reads.shifted(offset), False, each.own.shifted(offset)))
+            writes += [Touch(block, each.writes.shifted(offset), True)] if each.writes else []
+
+    def run(usage: Usage) -> Steps:
+        for workspace in image.footprints:
+            if workspace.tensor >= len(located) and (missing := workspace.reads.minus(workspace.own)):
+                hardware.world.hazards.unwritten(workspace.name, missing, usage.accessor.what)
+        return run_image(hardware, image, located, usage)
+
+    return Work(name, "kernel", run, reads + writes, image.instructions)
+
+
+def scheduled_work(
+    hardware: Hardware,
+    name: str,
+    kernel: ScheduledKernel,
+    arguments: Callable[[], list[Any]],
+    options: LaunchOptions,
+) -> Work:
+    """`arguments` is called as the kernel starts, since they may lie in device memory."""
+    if not 0 < options.blocks <= MAX_BLOCKS:
+        raise AclError(Code.PARAM_INVALID, f"found {options.blocks} blocks, needs 1 to {MAX_BLOCKS}")
+    if kernel.kind is None and options != LaunchOptions(options.blocks):
+        raise AclError(Code.FEATURE_NOT_SUPPORT, "an AICPU kernel takes no launch attributes")
+
+    def run(usage: Usage) -> Steps:
+        body = partial(kernel.function, *arguments())
+        if kernel.kind is None:
+            return run_on_aicpu(hardware, body, options.blocks, usage)
+        return Launch(hardware, name, kernel.kind, body, options, usage).run()
+
+    return Work(name, "kernel" if kernel.kind else "AICPU", run, codes=_CODES[kernel.kind])

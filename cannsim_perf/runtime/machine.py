@@ -1,0 +1,298 @@
+"""The Python API to a simulated machine. docs/python-api.md describes it."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
+from cannsim_perf.device.scheduled.launch import LaunchOptions
+from cannsim_perf.dtypes import Array, DType, Shape, parse_dtype
+from cannsim_perf.errors import InputError, caller_site
+from cannsim_perf.lang.jit import JitKernel
+from cannsim_perf.report import files
+from cannsim_perf.result import Result
+from cannsim_perf.runtime import graphs, launches
+from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.codes import AclError, Code
+from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.streams import HostEvent, HostStream
+from cannsim_perf.trace import PS_PER_US
+from hwmodels.chip import Chip
+from hwmodels.chipfile import load_chip
+
+MAX_DEVICES = 4096
+
+
+def _error(message: str) -> InputError:
+    return InputError(f"{caller_site()}: {message}")
+
+
+def _timeout_ps(timeout_us: float | None) -> int | None:
+    if timeout_us is not None and not 0 <= timeout_us < math.inf:
+        raise _error(f"found a timeout of {timeout_us} us, needs a finite time of zero or more, or None")
+    return None if timeout_us is None else round(timeout_us * PS_PER_US)
+
+
+class Buffer:
+    """A dense tensor in device, pinned or pageable memory. Slicing its first axis gives a part of it."""
+
+    def __init__(self, runtime: Runtime, region: Region, address: int) -> None:
+        self._runtime = runtime
+        self._region = region
+        self._address = address
+
+    def __repr__(self) -> str:
+        return f"<Buffer {list(self.shape)} {self.dtype} in {self._region.block.place} memory>"
+
+    @property
+    def shape(self) -> Shape:
+        return self._region.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._region.dtype
+
+    def __getitem__(self, rows: slice) -> "Buffer":
+        if not (isinstance(rows, slice) and rows.step in (None, 1) and self.shape):
+            raise _error(f"found the index {rows!r}, needs a slice of the first axis, without a step")
+        chosen, rest = range(self.shape[0])[rows], self.shape[1:]
+        skip = chosen.start * math.prod(rest) * self.dtype.itemsize
+        region = Region(self._region.block, self._region.offset + skip, (len(chosen), *rest), self.dtype)
+        return Buffer(self._runtime, region, self._address + skip)
+
+    def numpy(self) -> Array:
+        """A copy of its contents now. Looking takes no time and waits for nothing, but is checked for races."""
+        if self._region.block.stale:
+            raise _error(f"{self._region.block.name} holds no data, as the machine was made with data=False")
+        self._runtime.host_access(self._region, False, f"numpy() at {caller_site()}")
+        return self._region.array().copy()
+
+    def write(self, values: Any) -> None:
+        """Set its contents now, in no time, with NumPy's broadcasting."""
+        self._region.array()[...] = values
+        self._runtime.host_access(self._region, True, f"write() at {caller_site()}")
+        if self._region.on_device:
+            block = self._region.block
+            self._runtime.devices[block.device].npu.l2_cache.invalidate(
+                block, self._region.offset, self._region.nbytes
+            )
+
+    def free(self) -> None:
+        """As aclrtFree, it waits for no stream."""
+        self._runtime.spend("free", "host.malloc_us")
+        self._runtime.memory.free(
+            self._address, self._runtime.hosts.current.accessor(f"free() at {caller_site()}")
+        )
+
+
+class Event:
+    """A point in a stream. Get one from `Stream.record`."""
+
+    def __init__(self, runtime: Runtime, event: HostEvent) -> None:
+        self._runtime = runtime
+        self._event = event
+
+    def synchronize(self, timeout_us: float | None = None) -> None:
+        self._event.synchronize(_timeout_ps(timeout_us))
+
+    def query(self) -> bool:
+        self._runtime.spend("query event")
+        return self._event.query()
+
+    def elapsed_us(self, end: "Event") -> float:
+        """From this event to `end`. Both must have been reached."""
+        return (end._event.time_ps() - self._event.time_ps()) / PS_PER_US
+
+
+class Graph:
+    """Captured tasks. Get one from `Stream.capture`."""
+
+    def __init__(self, graph: graphs.Graph) -> None:
+        self._graph = graph
+
+
+class Stream:
+    """Runs its tasks in order. Its methods return once the task is submitted. Get one from `Machine.stream`."""
+
+    def __init__(self, runtime: Runtime, stream: HostStream) -> None:
+        self._runtime = runtime
+        self._stream = stream
+        self._hardware = stream.queue.hardware
+
+    def copy(self, dst: Buffer, src: Buffer) -> None:
+        """With pageable memory, it returns when the copy is done."""
+        self._runtime.copy(
+            self._hardware.index, *_matching(self._runtime, dst, src), caller_site(), self._stream
+        )
+
+    def memset(self, dst: Buffer, byte: int = 0) -> None:
+        self._runtime.memset(
+            self._hardware.index, _region(self._runtime, dst), byte, caller_site(), self._stream
+        )
+
+    def launch(self, kernel: Any, /, *tensors: Buffer, blocks: int | None = None, **scalars: Any) -> None:
+        """A PyPTO or hand-scheduled kernel, with its tensors in order and its other arguments by name."""
+        regions = [_region(self._runtime, each) for each in tensors]
+        for region in regions:
+            if not region.on_device or region.block.device != self._hardware.index:
+                raise _error(f"{region.block.name} is not in the memory of device {self._hardware.index}")
+        if isinstance(kernel, ScheduledKernel):
+            arguments = kernel.bind(
+                [TensorArgument(each.block, each.offset, each.dtype) for each in regions], scalars
+            )
+            options = LaunchOptions(1 if blocks is None else blocks)
+            work = launches.scheduled_work(self._hardware, kernel.name, kernel, lambda: arguments, options)
+        elif not isinstance(kernel, JitKernel):
+            raise _error(
+                f"found {kernel!r}, needs a function decorated with ascendc.kernel or pypto.frontend.jit"
+            )
+        elif blocks is not None:
+            raise _error("a PyPTO kernel takes no blocks; its compiler decides")
+        else:
+            graph, image = self._runtime.compile_kernel(kernel, regions, scalars)
+            for written in (regions[index] for index in graph.written_arguments()):
+                if any(other != written and other.overlaps(written) for other in regions):
+                    raise _error(
+                        f"{kernel.name} writes {written.block.name}, which another argument overlaps"
+                    )
+            work = launches.compiled_work(self._hardware, kernel.name, image, regions)
+        self._stream.submit(work, caller_site())
+
+    def record(self) -> Event:
+        event = HostEvent(self._runtime, f"the event recorded at {caller_site()}")
+        self._stream.record(event)
+        return Event(self._runtime, event)
+
+    def wait(self, event: Event) -> None:
+        """Hold this stream's later tasks until the event. The host goes on."""
+        self._stream.wait(event._event)
+
+    def synchronize(self, timeout_us: float | None = None) -> None:
+        self._stream.synchronize(_timeout_ps(timeout_us))
+
+    def query(self) -> bool:
+        """Whether all its tasks are done."""
+        self._runtime.spend("query stream")
+        return self._stream.query()
+
+    @contextmanager
+    def capture(self) -> Iterator[Graph]:
+        """Record tasks instead of running them. Other streams join by waiting for an event, and must join back."""
+        graph = self._stream.begin_capture(graphs.CaptureMode.GLOBAL)
+        try:
+            yield Graph(graph)
+        except BaseException:
+            graph.status = graphs.CaptureStatus.INVALIDATED
+            with suppress(AclError):
+                self._stream.end_capture()
+            raise
+        self._stream.end_capture()
+
+    def replay(self, graph: Graph) -> None:
+        """Run the captured tasks on their buffers' current contents, for the host's cost of one launch."""
+        self._stream.replay(graph._graph)
+
+
+class Machine:
+    """Devices of one chip, and a host whose clock each call advances."""
+
+    def __init__(
+        self,
+        chip: str | os.PathLike[str] | Chip = "950PR",
+        devices: int = 1,
+        *,
+        dual_dst: bool = True,
+        unit_flag: bool = True,
+        data: bool = True,
+    ) -> None:
+        if devices not in range(1, MAX_DEVICES + 1):
+            raise _error(f"found {devices!r} devices, needs 1 to {MAX_DEVICES}")
+        for name, value in {"dual_dst": dual_dst, "unit_flag": unit_flag, "data": data}.items():
+            if value not in (True, False):
+                raise _error(f"found {value!r} for {name}, needs True or False")
+        self.chip = chip if isinstance(chip, Chip) else load_chip(chip)
+        self._runtime = Runtime(self.chip, devices, data=data, dual_dst=dual_dst, unit_flag=unit_flag)
+
+    @property
+    def now_us(self) -> float:
+        """The host's clock."""
+        return self._runtime.world.engine.now_ps / PS_PER_US
+
+    def empty(
+        self,
+        shape: int | Sequence[int],
+        dtype: Any,
+        *,
+        place: str = "device",
+        device: int = 0,
+        name: str = "",
+    ) -> Buffer:
+        """Poisoned memory. `place` is "device", "pinned" or "host" (pageable)."""
+        sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+            raise _error(f"found the shape {shape!r}, needs whole numbers of zero or more")
+        if place not in ("device", "pinned", "host"):
+            raise _error(f"found the place {place!r}, needs 'device', 'pinned' or 'host'")
+        runtime, sizes, dtype = self._runtime, tuple(map(int, sizes)), parse_dtype(dtype)
+        nbytes, name = math.prod(sizes) * dtype.itemsize, name or f"the buffer from {caller_site()}"
+        runtime.spend("malloc", "host.malloc_us")
+        if place == "device":
+            address = runtime.memory.malloc(self._device(device), nbytes, name)
+        else:
+            address = runtime.memory.malloc_host(nbytes, name, place)
+        return Buffer(runtime, Region(runtime.memory.block_at(address), 0, sizes, dtype), address)
+
+    def tensor(self, array: Any, *, place: str = "device", device: int = 0, name: str = "") -> Buffer:
+        """A buffer that holds a NumPy array from the start, with no copy to time."""
+        array = np.asarray(array)
+        buffer = self.empty(array.shape, array.dtype, place=place, device=device, name=name)
+        buffer.write(array)
+        return buffer
+
+    def stream(self, name: str = "", *, device: int = 0) -> Stream:
+        runtime = self._runtime
+        return Stream(runtime, runtime.stream(self._device(device), name or runtime.new_name("stream")))
+
+    def copy(self, dst: Buffer, src: Buffer) -> None:
+        """As aclrtMemcpy: it returns when the copy is done, and waits for no stream."""
+        out, source = _matching(self._runtime, dst, src)
+        self._runtime.copy((out if out.on_device else source).block.device, out, source, caller_site())
+
+    def synchronize(self, timeout_us: float | None = None) -> None:
+        """Wait for every stream."""
+        self._runtime.synchronize(None, _timeout_ps(timeout_us))
+
+    def result(
+        self, name: str = "machine", *, out: str | os.PathLike[str] | None = None, plots: bool = True
+    ) -> Result:
+        """Let the streams finish, and report on all that has run. Files are written only if `out` is given."""
+        self._runtime.finish()
+        result = self._runtime.result(name)
+        if out is not None:
+            result.files = files.write_run(result, Path(out), plots, save_outputs=False)
+        return result
+
+    def _device(self, device: int) -> int:
+        if device not in range(len(self._runtime.devices)):
+            raise AclError(
+                Code.INVALID_DEVICEID, f"no device {device!r}; there are {len(self._runtime.devices)}"
+            )
+        return device
+
+
+def _region(runtime: Runtime, buffer: Buffer) -> Region:
+    if not isinstance(buffer, Buffer) or buffer._runtime is not runtime:
+        raise _error(f"found {type(buffer).__name__}, needs a Buffer of this machine")
+    return buffer._region
+
+
+def _matching(runtime: Runtime, dst: Buffer, src: Buffer) -> tuple[Region, Region]:
+    out, source = _region(runtime, dst), _region(runtime, src)
+    if (out.shape, out.dtype) != (source.shape, source.dtype):
+        raise _error(f"cannot copy {src} to {dst}: their shapes and dtypes must be equal")
+    return out, source

@@ -1,0 +1,138 @@
+"""The device's side of streams: queues that run their tasks in order, and the markers between them."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import simpy
+
+from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.hazards import Accessor, Clock, Touch, join
+from cannsim_perf.runtime.codes import AclError
+from cannsim_perf.runtime.ledger import Ledger
+from hwmodels.chip import time_ps
+from hwmodels.engine import Steps
+
+# Called as a task starts. What it returns is called as the task ends, and gives the mismatches.
+Check = Callable[[], Callable[[], list[str]]]
+
+
+@dataclass(eq=False)
+class Work:
+    """A kernel or a copy, which may be submitted any number of times.
+
+    `touches` is the memory that it is known to use. `codes` gives the error code of each `Usage.failure`.
+    """
+
+    name: str
+    kind: str
+    run: Callable[[Usage], Steps]
+    touches: Sequence[Touch] = ()
+    instructions: int = 0
+    check: Check | None = None
+    codes: Mapping[str, int] = field(default_factory=dict)
+
+
+class Marker:
+    """A point in a stream. It may be waited for before it is recorded."""
+
+    def __init__(self, engine: simpy.Environment, name: str) -> None:
+        self.name = name
+        self.reached = engine.event()
+        self.queue: Queue | None = None
+        self.time_ps = 0
+        self.clock: Clock = {}
+
+    def __str__(self) -> str:
+        return f"{self.name}, " + (
+            f"recorded on {self.queue}" if self.queue else "which nothing has recorded"
+        )
+
+
+class Submission(NamedTuple):
+    work: Work
+    task: int
+    site: str
+
+
+class Record(NamedTuple):
+    marker: Marker
+
+
+class Await(NamedTuple):
+    marker: Marker
+
+
+class Queue:
+    def __init__(self, hardware: Hardware, name: str, ledger: Ledger) -> None:
+        self.hardware = hardware
+        self.name = name
+        self.error: AclError | None = None  # Of a task, until a synchronisation reports it.
+        self.clock: Clock = {self: 0}
+        self._ledger = ledger
+        self._engine = hardware.world.engine
+        self._entries: deque[tuple[Submission | Record | Await, Clock]] = deque()
+
+    def __str__(self) -> str:
+        return f"stream '{self.name}' of rank {self.hardware.index}"
+
+    @property
+    def idle(self) -> bool:
+        return not self._entries
+
+    def push(self, entry: Submission | Record | Await, after: Clock) -> None:
+        """`after` is what the submitting host had done."""
+        if isinstance(entry, Submission):
+            self._ledger.expect(entry.work.name, entry.work.kind, self.hardware.index, self.name)
+            self.hardware.world.instructions_submitted += entry.work.instructions
+        elif isinstance(entry, Record):
+            entry.marker.queue = self
+        self._entries.append((entry, after))
+        if len(self._entries) == 1:
+            self._engine.spawn(self._serve())
+
+    def _serve(self) -> Steps:
+        self._engine.blockers[self._waits] = None
+        while self._entries:
+            entry, after = self._entries[0]
+            join(self.clock, after)
+            if isinstance(entry, Submission):
+                yield self._engine.after(time_ps(self.hardware.world.chip, "launch.task_gap_us"))
+                yield self._engine.spawn(self._execute(*entry))
+            elif isinstance(entry, Await):
+                yield entry.marker.reached
+                join(self.clock, entry.marker.clock)
+            else:
+                entry.marker.time_ps, entry.marker.clock = self._engine.now_ps, self.clock.copy()
+                entry.marker.reached.succeed()
+            self._entries.popleft()
+        del self._engine.blockers[self._waits]
+
+    def _execute(self, work: Work, task: int, site: str) -> Steps:
+        world, rank, start_ps = self.hardware.world, self.hardware.index, self._engine.now_ps
+        self.clock[self] += 1
+        usage = Usage(task, work.name, Accessor(self, self.clock.copy(), f"'{work.name}' ({site}) on {self}"))
+        for touch in work.touches:
+            world.hazards.access(usage.accessor, touch)
+            touch.block.stale |= touch.write and work.kind == "kernel" and not world.data
+        compare = work.check() if work.check else None
+        yield from work.run(usage)
+        end_ps, label = self._engine.now_ps, world.trace.label(work.name, work.kind)
+        world.trace.track(rank, "streams", self.name).add(start_ps, end_ps, label, task)
+        self._ledger.enter(usage, rank, start_ps, end_ps, compare() if compare else None)
+        if usage.failure is not None and self.error is None:
+            self.error = AclError(
+                work.codes[usage.failure], f"{usage.accessor.what} ended with a device {usage.failure}"
+            )
+
+    def _waits(self) -> list[str]:
+        head = self._entries[0][0]
+        if isinstance(head, Submission):
+            return [f"{self} is running '{head.work.name}' ({head.site})"]
+        held = (
+            f"; this holds back '{e.work.name}' ({e.site})"
+            for e, _ in self._entries
+            if isinstance(e, Submission)
+        )
+        return [f"{self} waits for {head.marker}{next(held, '')}"]

@@ -1,0 +1,113 @@
+"""`exec`: an unchanged Python program on the simulated machine."""
+
+import os
+import runpy
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, redirect_stdout
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cannsim_perf.compat import pypto
+from cannsim_perf.compat.acl import library, pyacl
+from cannsim_perf.compat.acl.state import AclState
+from cannsim_perf.compat.standins import as_modules, patched
+from cannsim_perf.compat.threads import Threads
+from cannsim_perf.errors import InputError
+from cannsim_perf.report import files
+from cannsim_perf.report.progress import progress_line
+from cannsim_perf.result import Result
+from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.scenario import values
+from cannsim_perf.scenario.load import MAX_RANKS
+from cannsim_perf.scenario.model import Place
+from cannsim_perf.scenario.schema import Options
+from cannsim_perf.scenario.settings import recorded, sort_settings
+from hwmodels.chipfile import load_chip
+from hwmodels.yamlfile import Document
+
+DEFAULT_CHIP, DEFAULT_DEVICES = "950PR", 8
+_SCENARIO_ONLY = ("graph", "l2", "seed")
+
+
+class Outcome(NamedTuple):
+    """`ending` is the SystemExit or other exception with which the program ended, if any."""
+
+    result: Result
+    ending: BaseException | None
+
+
+def execute(
+    command: Sequence[str],
+    is_module: bool,
+    settings: Mapping[str, Any],
+    *,
+    data: bool,
+    out: Path,
+    plots: bool,
+    quiet_stdout: bool,
+) -> Outcome:
+    """Raises what stops the simulation itself, such as a deadlock or an error in a kernel, even if the program caught it."""
+    chosen = sort_settings(settings, [])
+    for key in chosen.options.keys() & set(_SCENARIO_ONLY):
+        raise InputError(f"the option {key} is for scenarios; a program decides that for itself")
+    options = chosen.apply(Options())
+    devices = DEFAULT_DEVICES if chosen.ranks is None else chosen.ranks
+    runtime = Runtime(
+        (chosen.chip or load_chip(DEFAULT_CHIP)).changed(chosen.figures),
+        values.integer(devices, {}, Place(Document("the setting ranks")), 1, MAX_RANKS),
+        data=data,
+        dual_dst=options.dual_dst,
+        unit_flag=options.unit_flag,
+    )
+    if not is_module and not os.path.exists(command[0]):
+        raise InputError(f"{command[0]}: no such program")
+    out = out.absolute()  # The program may change directory.
+    files.check_folder(out)
+    with ExitStack() as stack:
+        if quiet_stdout:
+            stack.enter_context(redirect_stdout(sys.stderr))
+        runtime.show_progress(stack.enter_context(progress_line(command[0])))
+        ending = _run(runtime, command, is_module)
+    runtime.warn_of_leaks()
+    result = runtime.result(program_name(command[0], is_module))
+    result.settings = recorded(settings, options)
+    result.files = files.write_run(result, out, plots, save_outputs=False)
+    return Outcome(result, ending)
+
+
+def program_name(given: str, is_module: bool) -> str:
+    return given if is_module else Path(given).absolute().stem
+
+
+def _run(runtime: Runtime, command: Sequence[str], is_module: bool) -> BaseException | None:
+    state, threads, ending = AclState(runtime), Threads(runtime), None
+    os.environ.setdefault("LD_LIBRARY_PATH", "/usr/local/Ascend/ascend-toolkit/latest/lib64")
+    folder = os.getcwd() if is_module else os.path.dirname(os.path.abspath(command[0]))
+    with (
+        patched(sys, argv=list(command), path=[folder, *sys.path]),
+        as_modules(pyacl.modules(state) | pypto.modules()),
+        library.installed(state),
+        threads.installed(),
+    ):
+        if is_module and find_spec(command[0].partition(".")[0]) is None:
+            raise InputError(f"{command[0]}: no such module")
+        try:
+            if is_module:
+                runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(command[0], run_name="__main__")
+        except (Exception, SystemExit) as error:
+            ending = error
+        if runtime.world.engine.failure is not None:
+            raise runtime.world.engine.failure
+        try:
+            threads.join_all()
+            runtime.finish()
+        except Exception as error:
+            # What the program died of is more likely the cause than what was left waiting for it.
+            if isinstance(ending, Exception):
+                raise ending from error
+            raise
+    return ending
