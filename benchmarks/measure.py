@@ -50,8 +50,6 @@ def command_cost(arguments: str) -> Cost:
             process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             raise SystemExit(f"cannsim-perf {arguments} exited with {process.returncode}")
-        return Cost(
-            usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        )
+        return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
     return sorted(once() for _ in range(REPEATS))[REPEATS // 2]

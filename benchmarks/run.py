@@ -9,10 +9,7 @@ import sys
 from measure import command_cost, yardstick_s
 
 # The command, and the most that it may take in Y and in MiB.
-CASES = [
-    ("compare dualdst/mega --no-plots", 2.0, 400.0),
-    ("--help", 0.15, math.inf),
-]
+CASES = [("compare dualdst/mega --no-plots", 2.0, 400.0), ("--help", 0.15, math.inf)]
 
 
 def main() -> int:

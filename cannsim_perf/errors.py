@@ -46,7 +46,6 @@ def call_path() -> str:
 _PACKAGE = os.path.dirname(__file__)
 # The shipped scenarios' kernels lie inside the package, but are a user's code.
 _OURS = tuple(
-    os.path.join(_PACKAGE, name, "")
-    for name in ("ascendc", "compat", "lang", "runtime", "device", "study", "cli")
+    os.path.join(_PACKAGE, name, "") for name in ("ascendc", "compat", "lang", "runtime", "device", "study", "cli")
 )
 _NOT_THE_USERS = (*_OURS, "<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))

@@ -77,9 +77,7 @@ class Result:
         return not self.faults
 
     def to_dict(self) -> dict[str, Any]:
-        stored = {
-            each.name: getattr(self, each.name) for each in fields(self) if each.metadata != _NOT_STORED
-        }
+        stored = {each.name: getattr(self, each.name) for each in fields(self) if each.metadata != _NOT_STORED}
         return {"format": FORMAT_VERSION} | {name: _plain(value) for name, value in stored.items()}
 
 

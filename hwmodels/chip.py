@@ -20,9 +20,7 @@ class Figure:
 class Chip:
     """Figures by dotted key, such as ``chip["hbm.bandwidth_gb_s"]``. Get one from `load_chip`."""
 
-    def __init__(
-        self, name: str, soc_name: str, figures: Mapping[str, Figure], sources: Mapping[str, str]
-    ) -> None:
+    def __init__(self, name: str, soc_name: str, figures: Mapping[str, Figure], sources: Mapping[str, str]) -> None:
         self.name = name
         self.soc_name = soc_name
         self.figures = {key: figures[key] for key in FIGURES if key in figures}

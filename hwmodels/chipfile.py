@@ -67,9 +67,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> _Description:
     document = load_yaml(path)
     data = document.data
     if not isinstance(data, dict):
-        raise document.error(
-            (), "a chip file is a mapping, such as `extends: 950PR` and the figures to change"
-        )
+        raise document.error((), "a chip file is a mapping, such as `extends: 950PR` and the figures to change")
     if str(data.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise document.error(("version",), f"found {data['version']!r}, this release reads {FORMAT_VERSION}")
     found = _Description()

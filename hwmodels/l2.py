@@ -82,9 +82,7 @@ class L2Cache:
                 return stamps, slice(first, (offset + (rows - 1) * stride + burst - 1) // line + 1)
             if stride % line == 0:
                 strides = (stride // line * stamps.itemsize, stamps.itemsize)
-                return np.ndarray((rows, width), np.int32, stamps, first * stamps.itemsize, strides), slice(
-                    None
-                )
+                return np.ndarray((rows, width), np.int32, stamps, first * stamps.itemsize, strides), slice(None)
         starts = np.array([offset])
         for count, stride in outer:
             starts = (starts[:, None] + np.arange(count) * stride).ravel()

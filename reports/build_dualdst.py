@@ -16,16 +16,7 @@ from hwmodels import load_chip
 
 HERE = Path(__file__).parent
 PLOTS = HERE / "dualdst"
-NAMES = (
-    "split_n",
-    "split_m",
-    "chained_ops",
-    "asymmetric_scale",
-    "max_gain",
-    "long_chain",
-    "link_chain",
-    "mega",
-)
+NAMES = ("split_n", "split_m", "chained_ops", "asymmetric_scale", "max_gain", "long_chain", "link_chain", "mega")
 PICTURED = ("max_gain", "mega")
 # What a kernel pays whatever its cores do.
 OVERHEADS = ("host.launch_us", "launch.task_gap_us", "launch.kernel_start_us", "aicpu.launch_us")
@@ -99,9 +90,7 @@ def span(comparisons: dict[str, Comparison], which: str) -> str:
 
 def times_row(name: str, comparison: Comparison) -> str:
     off, on = comparison.runs
-    cells = [
-        f"{time(off):.3f}, {time(on):.3f} ({-gain(comparison, which):+.1%})" for which, time in TIMES.items()
-    ]
+    cells = [f"{time(off):.3f}, {time(on):.3f} ({-gain(comparison, which):+.1%})" for which, time in TIMES.items()]
     return f"| `{name}` | {on.counters['dual_dst_pairs']} | {' | '.join(cells)} |"
 
 
@@ -156,9 +145,7 @@ def main() -> None:
         total=span(comparisons, "end to end"),
         times="\n".join(times_row(*each) for each in comparisons.items()),
         bounds="\n".join(bounds_row(*each) for each in comparisons.items()),
-        assumed="\n".join(
-            f"| `{k}` | {f.value:.4g} {f.unit} | {f.source} |" for k, f in figures.items() if k in used
-        ),
+        assumed="\n".join(f"| `{k}` | {f.value:.4g} {f.unit} | {f.source} |" for k, f in figures.items() if k in used),
     )
     (HERE / "dualdst.md").write_text(page, encoding="utf-8")
 

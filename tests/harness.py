@@ -23,12 +23,11 @@ class Outcome(NamedTuple):
     result: object
     image: object
     mismatches: list
+    expected: dict
 
 
 def simulate(function, *arrays, chip="950PR", mix=True, dual_dst=True, unit_flag=True, figures=None):
-    runtime = Runtime(
-        CHIPS[chip].changed(figures or {}), 1, data=True, dual_dst=dual_dst, unit_flag=unit_flag
-    )
+    runtime = Runtime(CHIPS[chip].changed(figures or {}), 1, data=True, dual_dst=dual_dst, unit_flag=unit_flag)
     regions = []
     for index, array in enumerate(arrays):
         block = runtime.devices[0].allocate(array.nbytes, f"argument {index}")
@@ -40,20 +39,20 @@ def simulate(function, *arrays, chip="950PR", mix=True, dual_dst=True, unit_flag
     image = runtime.compile(graph)
     runtime.stream(0, "main").submit(compiled_work(runtime.devices[0], "kernel", image, regions), "test")
     runtime.finish()
+    references = reference.evaluate(graph, arrays)
     wrong = [
         mismatch(f"argument {at}", regions[at].array(), regions[at].dtype, expected, None)
-        for at, expected in reference.evaluate(graph, arrays).items()
+        for at, expected in references.items()
     ]
     result = runtime.result("test")
-    return Outcome([region.array() for region in regions], result, image, [each for each in wrong if each])
+    assert not result.faults
+    return Outcome([region.array() for region in regions], result, image, [each for each in wrong if each], references)
 
 
 def randn(shape, dtype="fp32", seed=0):
     dtype = parse_dtype(dtype)
     random = np.random.default_rng([seed, *shape])
-    return (random.standard_normal(shape) if dtype.is_float else random.integers(-9, 10, shape)).astype(
-        dtype.numpy
-    )
+    return (random.standard_normal(shape) if dtype.is_float else random.integers(-9, 10, shape)).astype(dtype.numpy)
 
 
 def zeros(shape, dtype="fp32"):

@@ -83,9 +83,7 @@ def test_a_file_must_be_complete_and_may_not_extend_itself(write):
 
 
 def test_scalars_follow_yaml_1_2():
-    data = parse_yaml(
-        "on: [no, 010, 1e3, 1_024, '64', true]\nb: &b {x: 1, y: 1}\nc: {<<: *b, y: 2}", "f"
-    ).data
+    data = parse_yaml("on: [no, 010, 1e3, 1_024, '64', true]\nb: &b {x: 1, y: 1}\nc: {<<: *b, y: 2}", "f").data
     assert data["on"] == ["no", 10, 1000.0, 1024, "64", True]
     assert data["c"] == {"x": 1, "y": 2}
 
@@ -96,10 +94,7 @@ def test_scalars_follow_yaml_1_2():
         ("a: &a [*a]", "nested deeper"),
         ("a:\n\tb: 1", "f:2: not valid YAML: found a tab"),
         ("a: !!python/name:os.system x", "tag .* is not supported"),
-        (
-            "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(9)),
-            "expands past",
-        ),
+        ("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(9)), "expands past"),
     ],
 )
 def test_yaml_that_cannot_be_read_is_refused(text, message):

@@ -33,9 +33,7 @@ def test_run_prints_a_summary_and_writes_its_files(cli, tmp_path):
 
 
 def test_compare_json_is_all_that_is_printed(cli):
-    done = cli(
-        "compare", "examples/halves.yaml", "--json", "--no-plots", "--full", "--vary", "chip=910b2,950DT"
-    )
+    done = cli("compare", "examples/halves.yaml", "--json", "--no-plots", "--full", "--vary", "chip=910b2,950DT")
     runs = json.loads(done.stdout)["runs"]
     assert [(run["settings"], run["chip"]) for run in runs] == [
         ({"chip": "910b2"}, "910B2"),

@@ -42,17 +42,9 @@ def assert_flags_order_every_conflict(image):
                     for each in operands:
                         if each.slot < FIRST_WINDOW:
                             shift = shifts.get(each.slot, 0)
-                            accesses.append(
-                                (each.slot, each.offset + shift, each.end + shift, write, first + number)
-                            )
+                            accesses.append((each.slot, each.offset + shift, each.end + shift, write, first + number))
         for one, two in itertools.combinations(accesses[:600], 2):
-            if (
-                one[0] == two[0]
-                and one[1] < two[2]
-                and two[1] < one[2]
-                and (one[3] or two[3])
-                and one[4] != two[4]
-            ):
+            if one[0] == two[0] and one[1] < two[2] and two[1] < one[2] and (one[3] or two[3]) and one[4] != two[4]:
                 assert before[two[4]] >> one[4] & 1, (one, two)
 
 
@@ -60,9 +52,7 @@ def assert_flags_order_every_conflict(image):
     shape=st.tuples(SIZES, SIZES, SIZES),
     tiles=st.tuples(tile_pair(16, 24, 64), tile_pair(32, 64), tile_pair(16, 32, 64)),
     vec_tile=st.tuples(st.sampled_from([8, 16, 50, 64]), st.sampled_from([16, 32, 128])),
-    dtypes=st.sampled_from(
-        [("fp16", "fp32"), ("fp16", "fp16"), ("bf16", "bf16"), ("fp32", "fp32"), ("int8", "int32")]
-    ),
+    dtypes=st.sampled_from([("fp16", "fp32"), ("fp16", "fp16"), ("bf16", "bf16"), ("fp32", "fp32"), ("int8", "int32")]),
     trans=st.tuples(st.booleans(), st.booleans()),
     cut=st.floats(0, 0.99),
     target=TARGETS,
@@ -86,9 +76,7 @@ def test_matmul_and_arithmetic_agree_with_numpy(shape, tiles, vec_tile, dtypes, 
     c = a.astype(float) @ b.astype(float)
     atol = parse_dtype(out_dtype).eps * 8 * (np.abs(c).max() + 8 + k * (out_dtype == "fp32"))
     np.testing.assert_allclose(outcome.arrays[3].astype(float), c[:, start:], rtol=0, atol=atol)
-    np.testing.assert_allclose(
-        outcome.arrays[4].astype(float), (3 - c) * 2 + row.astype(float), rtol=0, atol=atol
-    )
+    np.testing.assert_allclose(outcome.arrays[4].astype(float), (3 - c) * 2 + row.astype(float), rtol=0, atol=atol)
     assert not outcome.mismatches
     assert_flags_order_every_conflict(outcome.image)
 
@@ -217,39 +205,17 @@ def test_results_that_do_not_fit_ub_together_are_spilled():
     x = randn((64, 256))
     outcome = simulate(kernel, x, zeros((64, 256)))
     np.testing.assert_allclose(outcome.arrays[1], 7 * x + 21, atol=1e-4)
-    assert any(
-        instr.outs[0].slot == SCRATCH for program in outcome.image.instances for instr in program.instrs
-    )
+    assert any(instr.outs[0].slot == SCRATCH for program in outcome.image.instances for instr in program.instrs)
 
 
 @pytest.mark.parametrize(
     ("cube", "vec", "message"),
     [
-        (
-            ([256, 256], [128, 128], [16, 16]),
-            (16, 16),
-            "L0A: it needs 131072 bytes, and L0A of the 910B2 has 65536",
-        ),
-        (
-            ([16, 16], [128, 128], [256, 256]),
-            (16, 16),
-            "L0B: it needs 131072 bytes, and L0B of the 910B2 has 65536",
-        ),
-        (
-            ([256, 256], [16, 16], [256, 256]),
-            (16, 16),
-            "L0C: it needs 262144 bytes, and L0C of the 910B2 has 131072",
-        ),
-        (
-            ([128, 128], [16, 1024], [64, 64]),
-            (16, 16),
-            "L1: it needs 786432 bytes, and L1 of the 910B2 has 524288",
-        ),
-        (
-            ([16, 16], [16, 16], [16, 16]),
-            (256, 256),
-            "UB: it needs 262144 bytes, and UB of the 910B2 has 196608",
-        ),
+        (([256, 256], [128, 128], [16, 16]), (16, 16), "L0A: it needs 131072 bytes, and L0A of the 910B2 has 65536"),
+        (([16, 16], [128, 128], [256, 256]), (16, 16), "L0B: it needs 131072 bytes, and L0B of the 910B2 has 65536"),
+        (([256, 256], [16, 16], [256, 256]), (16, 16), "L0C: it needs 262144 bytes, and L0C of the 910B2 has 131072"),
+        (([128, 128], [16, 1024], [64, 64]), (16, 16), "L1: it needs 786432 bytes, and L1 of the 910B2 has 524288"),
+        (([16, 16], [16, 16], [16, 16]), (256, 256), "UB: it needs 262144 bytes, and UB of the 910B2 has 196608"),
         (([16, 16], [12, 12], [16, 16]), (16, 16), "the cube tile's k is 12, needs a multiple of 8"),
         (([64, 64], [16, 16], [64, 64]), (16, 3), "last axis is 3, needs a multiple of 8"),
         (([64, 64], [16, 16], [64, 64]), (16,), "has 1 axes"),
@@ -279,6 +245,8 @@ def test_a_tile_that_cannot_work_is_refused_with_its_line(cube, vec, message):
         (lambda x, h: pypto.matmul(x, x, pypto.DT_FP16, b_trans=True), "out_dtype must be fp32"),
         (lambda x, h: pypto.set_cube_tile_shapes([16, 24], [16, 16], [16, 16]), "L1 a multiple of L0"),
         (lambda x, h: pypto.conv(x), "pypto.conv is not supported"),
+        (lambda x, h: x * (x == 0), "comparisons, @, .* are not supported"),
+        (lambda x, h: pypto.add(x, x, 2), "found 3 operands, needs 2"),
         (lambda x, h: bool(x), "no truth value"),
     ],
 )
@@ -300,3 +268,46 @@ def test_annotations_are_checked():
         simulate(kernel, zeros((3, 8)))
     with pytest.raises(InputError, match="is fp16, but is annotated fp32"):
         simulate(kernel, zeros((3, 16), "fp16"))
+
+
+def test_shifted_slices_of_a_result_do_not_tie_all_tiles_to_one_core():
+    def kernel(x, out):
+        pypto.set_vec_tile_shapes(64, 64)
+        doubled = x * 2
+        out[:] = doubled[1:, 1:] - doubled[:-1, :-1]
+
+    x = randn((257, 257))
+    outcome = simulate(kernel, x, zeros((256, 256)))
+    np.testing.assert_allclose(outcome.arrays[1], 2 * (x[1:, 1:] - x[:-1, :-1]), atol=1e-6)
+    assert max(len(program.instrs) for program in outcome.image.instances) < 10
+
+
+def test_a_dropped_result_is_noted():
+    def kernel(x, out):
+        pypto.set_vec_tile_shapes(8, 8)
+        out[:] = x
+        out += x
+
+    assert "the result of the add at" in simulate(kernel, zeros((8, 8)), zeros((8, 8))).result.notes[0]
+
+
+def test_the_tolerance_allows_for_equal_terms_that_all_round_one_way():
+    def kernel(a, b, out):
+        pypto.set_cube_tile_shapes([16, 16], [8, 512], [16, 16])
+        out[:] = pypto.matmul(a, b, pypto.DT_FP32, b_trans=True)
+
+    assert not simulate(kernel, *[np.full((16, 8192), 0.1, np.float32)] * 2, zeros((16, 16))).mismatches
+
+
+def test_the_tolerance_stays_tight_along_a_chain_of_matmuls():
+    def kernel(x, b, out):
+        pypto.set_cube_tile_shapes([64, 64], [64, 64], [64, 64])
+        pypto.set_vec_tile_shapes(64, 64)
+        for _ in range(6):
+            x = pypto.matmul(x, b, pypto.DT_BF16) * 0.0625
+        out[:] = x
+
+    outcome = simulate(kernel, randn((256, 256), "bf16"), randn((256, 256), "bf16", 1), zeros((256, 256), "bf16"))
+    assert not outcome.mismatches
+    values, slack = outcome.expected[2]
+    assert np.median(slack) < np.median(np.abs(values)) / 2

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 import cannsim_perf
+import hwmodels
 from cannsim_perf.compat import pypto
+from cannsim_perf.compat.acl.registry import FUNCTIONS
 from cannsim_perf.compat.standins import as_modules
 from hwmodels import load_chip
 
@@ -18,9 +20,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples_run(page, write):
     with as_modules(pypto.modules()):
         for code in blocks(page, "python"):
@@ -49,3 +49,10 @@ def test_links_lead_somewhere(page):
 
 def test_ci_runs_the_readmes_test_command():
     assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci/run").read_text()
+
+
+def test_the_manual_names_the_whole_public_surface():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = [*cannsim_perf.__all__, *hwmodels.__all__, *cannsim_perf.ascendc.__all__, *FUNCTIONS]
+    in_ranges = re.compile(r"u?int(16|32)")  # The manual gives these as `int8` to `int64`.
+    assert [name for name in names if not in_ranges.fullmatch(name) and not re.search(rf"\b{name}\b", manual)] == []

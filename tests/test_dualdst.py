@@ -146,14 +146,9 @@ def test_a_pair_stays_apart_when_no_address_is_free_in_both_ubs():
         out[:] = pypto.matmul(a, b, pypto.DT_FP32) + 1.0
 
     # The first pair takes 16 KiB of each UB, and leaves no room for the second.
-    outcome = simulate(
-        kernel, randn((64, 32)), randn((32, 256)), zeros((64, 256)), figures={"buffers.ub_kib": 24}
-    )
+    outcome = simulate(kernel, randn((64, 32)), randn((32, 256)), zeros((64, 256)), figures={"buffers.ub_kib": 24})
     assert not outcome.mismatches
-    assert [pair.reason for pair in outcome.result.dual_dst] == [
-        None,
-        "no address has 16384 bytes free in both UBs",
-    ]
+    assert [pair.reason for pair in outcome.result.dual_dst] == [None, "no address has 16384 bytes free in both UBs"]
     assert outcome.result.counters["dual_dst_pairs"] == 1
 
 

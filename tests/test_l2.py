@@ -56,7 +56,5 @@ def test_strided_regions_fetch_each_line_they_touch_once(accesses):
     for offset, outer, burst in accesses:
         starts = [offset + sum(steps) for steps in itertools.product(*[range(0, n * s, s) for n, s in outer])]
         lines = {byte // LINE for start in starts for byte in range(start, start + burst)}
-        assert cache.access("a", 1 << 17, offset, [*outer, (burst, 1)], False)[0] == LINE * len(
-            lines - resident
-        )
+        assert cache.access("a", 1 << 17, offset, [*outer, (burst, 1)], False)[0] == LINE * len(lines - resident)
         resident |= lines

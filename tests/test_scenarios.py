@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -77,12 +78,7 @@ def test_what_is_not_arithmetic_is_refused(text):
 
 @pytest.mark.parametrize(
     ("init", "expected"),
-    [
-        ("arange", np.arange(2048).reshape(32, 64)),
-        ("zeros", 0),
-        ("n / 64", 0.5),
-        ("{randint: [n, n + 1]}", 32),
-    ],
+    [("arange", np.arange(2048).reshape(32, 64)), ("zeros", 0), ("n / 64", 0.5), ("{randint: [n, n + 1]}", 32)],
 )
 def test_inits(scenario, init, expected):
     result = cannsim_perf.run(scenario(x=f"{{shape: [n, 64], dtype: float32, init: {init}}}"))
@@ -95,11 +91,7 @@ def test_ranks_have_their_own_tensors_and_files(scenario, tmp_path):
     second = '{kernel: "k.py:scale", in: [y], out: [z], with: {by: 5 * ranks}, ranks: [1]}'
     path = scenario(SCALE, second, x='{shape: [n, 64], dtype: fp32, init: {file: "x{rank}.npy"}}')
     result = cannsim_perf.run(path, {"ranks": 2})
-    assert {name: array[0, 0] for name, array in result.outputs.items()} == {
-        "y.rank0": 2,
-        "y.rank1": 4,
-        "z.rank1": 40,
-    }
+    assert {name: array[0, 0] for name, array in result.outputs.items()} == {"y.rank0": 2, "y.rank1": 4, "z.rank1": 40}
     assert [(step.name, step.rank) for step in result.steps] == [("scale", 0), ("scale", 1), ("scale#2", 1)]
     assert result.steps[0].start_us == result.steps[1].start_us
 
@@ -111,8 +103,7 @@ def test_the_seed_decides_random_contents(scenario):
 
 def test_a_tensor_may_be_both_in_and_out(scenario):
     path = scenario(
-        '{repeat: 3, steps: [{kernel: "k.py:scale", in: [x], out: [x]}]}',
-        x="{shape: [n, 64], dtype: fp32, init: 1}",
+        '{repeat: 3, steps: [{kernel: "k.py:scale", in: [x], out: [x]}]}', x="{shape: [n, 64], dtype: fp32, init: 1}"
     )
     result = cannsim_perf.run(path)
     assert result.verified
@@ -172,20 +163,14 @@ def test_a_steps_own_tolerance_replaces_the_automatic_one(write):
         steps: [{kernel: "k.py:square", in: [a], out: [c], tolerance: allowed}]
         """,
     )
-    assert [run.verified for run in cannsim_perf.compare(path, vary={"allowed": [0, 1e-4]}).runs] == [
-        False,
-        True,
-    ]
+    assert [run.verified for run in cannsim_perf.compare(path, vary={"allowed": [0, 1e-4]}).runs] == [False, True]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"head": "optoins: {}"}, "s.yaml:10: optoins: unknown key; did you mean 'options'"),
-        (
-            {"head": "options: {dual_dst: maybe}"},
-            "s.yaml:10: options.dual_dst: found 'maybe', needs on or off",
-        ),
+        ({"head": "options: {dual_dst: maybe}"}, "s.yaml:10: options.dual_dst: found 'maybe', needs on or off"),
         ({"head": "version: 7"}, "s.yaml:10: version: found 7, this release reads 1"),
         ({"head": "ranks: 0"}, "s.yaml:10: ranks: found 0, needs a whole number from 1"),
         ({"x": "{shape: [m, 64], dtype: fp32}"}, r"s.yaml:4: tensors.x.shape\[0\]: 'm' is not a param"),
@@ -195,10 +180,7 @@ def test_a_steps_own_tolerance_replaces_the_automatic_one(write):
         ({"x": "{shape: [n], dtype: int8, init: 300}"}, "found 300, needs a whole number from -128 to 127"),
         ({"x": "{shape: [n], dtype: int8, init: rand}"}, "rand needs a float tensor"),
         ({"x": "{shape: [n], dtype: fp32, init: {file: k.py}}"}, "is not a whole .npy file"),
-        (
-            {"x": "{shape: [1e6, 1e6], dtype: fp32}"},
-            "s.yaml:4: tensors.x: x needs 4000000000000 bytes of HBM",
-        ),
+        ({"x": "{shape: [1e6, 1e6], dtype: fp32}"}, "s.yaml:4: tensors.x: x needs 4000000000000 bytes of HBM"),
         ({"x": "{shape: [n, 64], dtype: fp32, place: host}"}, "a kernel needs device tensors"),
         ('{kernel: "k.py:scale", in: [xx], out: [y]}', r"s.yaml:9: steps\[0\].in\[0\]: no tensor named 'xx'"),
         ('{kernel: "k.py:scal", in: [x], out: [y]}', "has no function 'scal'; did you mean 'scale'"),
@@ -207,10 +189,7 @@ def test_a_steps_own_tolerance_replaces_the_automatic_one(write):
         ('{kernel: "k.py:scale", in: [x]}', "missing a required argument: 'y'"),
         ('{kernel: "k.py:scale", in: [x, y]}', "scale writes y; list it in `out`"),
         ('{kernel: "k.py:rebinds", in: [x], out: [y]}', "rebinds never writes y"),
-        (
-            '{kernel: "k.py:scale", in: [x], out: [y], with: {bye: 1}}',
-            "no parameter 'bye'; did you mean 'by'",
-        ),
+        ('{kernel: "k.py:scale", in: [x], out: [y], with: {bye: 1}}', "no parameter 'bye'; did you mean 'by'"),
         ("{op: memcopy, in: [x], out: [y]}", "no operator named 'memcopy'; did you mean 'memcpy'"),
         ("{op: memcpy, in: [x], out: [y], after: [never]}", r"after\[0\]: no step named 'never'"),
         ("{op: memcpy, in: [x], out: [y], ranks: [1]}", "needs a whole number from 0 to 0"),
@@ -262,3 +241,26 @@ def test_a_result_names_the_assumed_figures_that_it_used(scenario):
     used = cannsim_perf.run(scenario(), {"chip.host.launch_us": "3us"}).assumed_figures
     assert {"gm_to_ub.rate_gb_s", "host.launch_us"} <= set(used)
     assert not {"gm_to_l1.rate_gb_s", "cores.clock_mhz"} & set(used)
+
+
+def test_reading_a_tensor_without_init_is_a_fault(scenario):
+    result = cannsim_perf.run(scenario(x="{shape: [n, 64], dtype: fp32}"))
+    assert re.search(r"read of unwritten memory: 'scale' \(.*s.yaml:9\) .* reads x, bytes 0 to 8192", result.faults[0])
+
+
+def test_a_missing_after_is_a_race_naming_both_steps(scenario, cli):
+    upload = "{name: upload, op: memcpy, in: [pinned], out: [y], stream: copy}"
+    done = cli("run", "--no-plots", scenario(upload, '{kernel: "k.py:scale", in: [y], out: [z]}').name)
+    assert done.returncode == 1
+    assert re.search(r"race on y, .*'upload' \(s.yaml:9\) .* writes it and 'scale' \(s.yaml:10\) .* reads", done.stderr)
+
+
+def test_results_that_are_not_finite_get_a_warning(scenario):
+    result = cannsim_perf.run(scenario(x="{shape: [n, 64], dtype: fp32, init: 3e38}"))
+    assert "2048 of 2048 elements of y are NaN or infinite" in result.warnings[0]
+
+
+def test_memset_fills_bytes(scenario):
+    result = cannsim_perf.run(scenario("{op: memset, out: [y], with: {value: 64}}"))
+    assert result.verified
+    assert set(result.outputs["y"].tobytes()) == {64}

@@ -55,10 +55,7 @@ def fluid(capacities, flows):
         while rising:
             room = [c - sum(flows[i][0][r] * rates[i] for i in active) for r, c in enumerate(capacities)]
             pull = [sum(flows[i][0][r] for i in rising) for r in range(len(capacities))]
-            step = min(
-                [x / p for x, p in zip(room, pull, strict=True) if p]
-                + [flows[i][1] - rates[i] for i in rising]
-            )
+            step = min([x / p for x, p in zip(room, pull, strict=True) if p] + [flows[i][1] - rates[i] for i in rising])
             full = [r for r, p in enumerate(pull) if p and room[r] - step * p < 1e-9]
             for i in list(rising):
                 rates[i] += step

@@ -32,9 +32,7 @@ def product(m, k, n, dtype, **options):
     ],
 )
 def test_the_cube_rate_by_dtype_with_fractal_padding(chip, mhz, shape, dtype, cycles):
-    assert product(*shape, dtype, chip=chip).busy_us["M"] == pytest.approx(
-        cycles_us(6 + cycles, mhz), abs=1e-6
-    )
+    assert product(*shape, dtype, chip=chip).busy_us["M"] == pytest.approx(cycles_us(6 + cycles, mhz), abs=1e-6)
 
 
 def test_the_910b_has_no_fp8():
@@ -59,10 +57,7 @@ def test_flags_cost_more_between_cores_than_within_one():
 @pytest.mark.parametrize("dtype", ["fp16", "fp32"])
 def test_under_unit_flag_fix_trails_the_cube_by_one_block(dtype):
     result = product(64, 64, 128, dtype)
-    ((mmad_start, mmad_end, _),), ((fix_start, fix_end, _),) = (
-        events(result, "AIC M"),
-        events(result, "AIC FIX"),
-    )
+    ((mmad_start, mmad_end, _),), ((fix_start, fix_end, _),) = (events(result, "AIC M"), events(result, "AIC FIX"))
     assert fix_start < mmad_end
     assert min(fix_start - mmad_start, fix_end - mmad_end) == round(cycles_us(512 / 256) * 1e6)
 
@@ -96,9 +91,7 @@ def test_a_burst_occupies_every_granule_that_it_touches(columns, granules):
 
 
 def test_a_ragged_vector_costs_extra_on_the_910b():
-    assert shift((1, 640), (1, 640), chip="910B2").busy_us["V"] == pytest.approx(
-        cycles_us(25 + 10, 1800), abs=1e-6
-    )
+    assert shift((1, 640), (1, 640), chip="910B2").busy_us["V"] == pytest.approx(cycles_us(25 + 10, 1800), abs=1e-6)
     assert shift((1, 600), (1, 600), chip="910B2").busy_us["V"] == pytest.approx(
         cycles_us(25 + 10 + 16, 1800), abs=1e-6
     )
@@ -121,10 +114,7 @@ def test_aicpu_threads_dispatch_one_task_at_a_time():
 
 
 def test_l2_starts_cold_or_warm_and_keeps_data_across_kernels(write):
-    write(
-        "k.py",
-        "import pypto\n@pypto.jit\ndef k(x, y):\n    pypto.set_vec_tile_shapes(64, 64)\n    y[:] = x + 1\n",
-    )
+    write("k.py", "import pypto\n@pypto.jit\ndef k(x, y):\n    pypto.set_vec_tile_shapes(64, 64)\n    y[:] = x + 1\n")
     path = write(
         "s.yaml",
         """

@@ -9,9 +9,7 @@ from cannsim_perf.lang.graph import kernel_error
 def anywhere() -> ScalarUnit | CpuThread:
     unit: ScalarUnit | CpuThread | None = running.get()
     if unit is None:
-        raise kernel_error(
-            "this call belongs inside a launched function that is decorated with ascendc.kernel"
-        )
+        raise kernel_error("this call belongs inside a launched function that is decorated with ascendc.kernel")
     return unit
 
 

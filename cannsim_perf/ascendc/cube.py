@@ -9,48 +9,28 @@ from cannsim_perf.lang.graph import kernel_error
 
 
 def mmad(
-    c: Tensor,
-    a: Tensor,
-    b: Tensor,
-    *,
-    accumulate: bool = False,
-    bias: Tensor | None = None,
-    unit_flag: bool = False,
+    c: Tensor, a: Tensor, b: Tensor, *, accumulate: bool = False, bias: Tensor | None = None, unit_flag: bool = False
 ) -> None:
-    """c = a @ b, added to c or to a bias row. `a` is [M, K] and `b` is [K, N]; pass `.T` for one stored the other way."""
+    """c = a @ b, added to c or to a bias row. `a` is [M, K] and `b` is [K, N]; see `.T`."""
     unit = on_core("mmad")
 
     def decode(site: str, c: Operand, a: Operand, b: Operand, *bias: Operand) -> Instr:
         found = f"mmad found {shown(c)} = {shown(a)} @ {shown(b)}"
         if (c.slot, a.slot, b.slot) != (L0C, L0A, L0B):
             raise kernel_error(f"{found}, needs L0C = L0A @ L0B")
-        if (
-            not len(a.shape) == len(b.shape) == 2
-            or a.shape[1] != b.shape[0]
-            or c.shape != (a.shape[0], b.shape[1])
-        ):
+        if not len(a.shape) == len(b.shape) == 2 or a.shape[1] != b.shape[0] or c.shape != (a.shape[0], b.shape[1]):
             raise kernel_error(f"{found}, needs [M, N] = [M, K] @ [K, N]")
         result = dtypes.FP32 if a.dtype.is_float else dtypes.INT32
         if c.dtype is not result or not (a.dtype is b.dtype or {a.dtype, b.dtype} <= set(dtypes.FP8)):
             raise kernel_error(f"{found}, needs inputs of one dtype and a result in {result}")
         for row in bias:
             if accumulate or (row.slot, row.shape, row.dtype) != (BT, c.shape[1:], result):
-                raise kernel_error(
-                    f"the bias is {shown(row)}, needs BT [{c.shape[1]}] {result} and no accumulate"
-                )
+                raise kernel_error(f"the bias is {shown(row)}, needs BT [{c.shape[1]}] {result} and no accumulate")
         lane = lane_of(unit, "M", "mmad")
-        return Instr(
-            "mmad", lane, (c,), (a, b, *bias), site, accumulate=bool(accumulate), unit_flag=bool(unit_flag)
-        )
+        return Instr("mmad", lane, (c,), (a, b, *bias), site, accumulate=bool(accumulate), unit_flag=bool(unit_flag))
 
     given = (c, a, b) if bias is None else (c, a, b, bias)
-    issue(
-        unit,
-        "mmad",
-        tuple([tensor(each, "an operand of mmad") for each in given]),
-        (accumulate, unit_flag),
-        decode,
-    )
+    issue(unit, "mmad", tuple([tensor(each, "an operand of mmad") for each in given]), (accumulate, unit_flag), decode)
 
 
 def fixpipe(
@@ -89,9 +69,7 @@ def fixpipe(
             if out.slot != UB0 or out.dtype is not source.dtype or relu or scale is not None or sub_block:
                 raise kernel_error(f"{found}; dual-dst goes to both UBs, with no cast, scale or ReLU")
             if rows % 2 if dual_dst == "M" else columns % (2 * FRACTAL):
-                raise kernel_error(
-                    f"{found}; dual-dst needs an even M, or an N that is a multiple of {2 * FRACTAL}"
-                )
+                raise kernel_error(f"{found}; dual-dst needs an even M, or an N that is a multiple of {2 * FRACTAL}")
             half = (rows // 2, columns) if dual_dst == "M" else (rows, columns // 2)
             if out.shape != half:
                 raise kernel_error(f"{found}; split on {dual_dst}, it needs the shape {list(half)}")

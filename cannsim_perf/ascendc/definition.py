@@ -44,9 +44,7 @@ class ScheduledKernel:
         self.function = function
         self.name = function.__name__
         self.kind = kind
-        self.parameters = [
-            _parameter(each) for each in inspect.signature(function, eval_str=True).parameters.values()
-        ]
+        self.parameters = [_parameter(each) for each in inspect.signature(function, eval_str=True).parameters.values()]
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise kernel_error(f"{self.name} cannot be called; launch it on a stream, or name it in a scenario")

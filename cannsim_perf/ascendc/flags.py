@@ -38,9 +38,7 @@ def set_flag(src: str, dst: str, flag: int = 0) -> None:
     channel = _pipe_channel(unit, src, dst, flag)
     if unit.sets[channel] > unit.waits[channel]:
         site = caller_site()
-        unit.launch.fault(
-            f"{channel.name} is set again at {site} with no wait in between; it holds one bit", site
-        )
+        unit.launch.fault(f"{channel.name} is set again at {site} with no wait in between; it holds one bit", site)
     unit.set(lane_of(unit, src, "set_flag"), channel)
 
 
@@ -48,9 +46,7 @@ def wait_flag(src: str, dst: str, flag: int = 0) -> None:
     """Pipe `dst` goes no further until the flag is raised, and lowers it."""
     unit = on_core("wait_flag")
     channel = _pipe_channel(unit, src, dst, flag)
-    unit.wait(
-        lane_of(unit, dst, "wait_flag"), channel, time_ps(unit.chip, "sync.pipe_flag_ns"), caller_site()
-    )
+    unit.wait(lane_of(unit, dst, "wait_flag"), channel, time_ps(unit.chip, "sync.pipe_flag_ns"), caller_site())
 
 
 def pipe_barrier(pipe: str = "ALL") -> None:
@@ -72,9 +68,7 @@ def _cross_channel(unit: ScalarUnit, flag: int, mode: int, setting: bool) -> Cha
     if flag not in range(count):
         raise kernel_error(f"found the cross-core flag {flag!r}, needs 0 to {count - 1}")
     if mode == 0:
-        return _among_all(
-            unit, flag, f"cross-core flag {flag} of all {'cube' if on_cube else 'vector'} cores"
-        )
+        return _among_all(unit, flag, f"cross-core flag {flag} of all {'cube' if on_cube else 'vector'} cores")
     if not mixed or (mode == 1 and on_cube):
         raise kernel_error(f"mode {mode} needs {'the vector cores of ' if mode == 1 else ''}a mixed kernel")
     from_cube = mode != 1 and on_cube == setting
@@ -82,16 +76,8 @@ def _cross_channel(unit: ScalarUnit, flag: int, mode: int, setting: bool) -> Cha
         vector, flag = divmod(flag, _CROSS_CORE_FLAGS) if on_cube else (unit.core - AIV0, flag)
         route = f"AIC to AIV{vector}" if from_cube else f"AIV{vector} to AIC"
     else:
-        route = (
-            "both AIVs to each other"
-            if mode == 1
-            else "AIC to both AIVs"
-            if from_cube
-            else "both AIVs to AIC"
-        )
-    return unit.channel(
-        (route, flag), f"cross-core flag {flag} from {route}", 1 if from_cube or mode == 4 else 2
-    )
+        route = "both AIVs to each other" if mode == 1 else "AIC to both AIVs" if from_cube else "both AIVs to AIC"
+    return unit.channel((route, flag), f"cross-core flag {flag} from {route}", 1 if from_cube or mode == 4 else 2)
 
 
 def _among_all(unit: ScalarUnit, flag: int | None, name: str) -> Channel:

@@ -4,19 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from cannsim_perf.ascendc.views import Tensor
-from cannsim_perf.device.isa import (
-    AIC,
-    AIV1,
-    BLOCK_BYTES,
-    L0C,
-    LANE,
-    SCRATCH,
-    UB0,
-    UB1,
-    Instr,
-    Operand,
-    space_name,
-)
+from cannsim_perf.device.isa import AIC, AIV1, BLOCK_BYTES, L0C, LANE, SCRATCH, UB0, UB1, Instr, Operand, space_name
 from cannsim_perf.device.scheduled.cpu import CpuThread
 from cannsim_perf.device.scheduled.pipes import Decoded, Place
 from cannsim_perf.device.scheduled.races import uses_of
@@ -49,9 +37,7 @@ def in_bounds(unit: ScalarUnit | CpuThread, view: Tensor, what: str, site: str) 
     if view._operand.slot < SCRATCH:
         place = f"its buffer in {space_name(view._operand.slot)}, which is bytes {view._low} to {view._high}"
     else:
-        place = (
-            f"{view._block.name}, which has {view._block.nbytes} bytes" if view._block else "any allocation"
-        )
+        place = f"{view._block.name}, which has {view._block.nbytes} bytes" if view._block else "any allocation"
     message = f"overrun: {what} at {site} reaches bytes {start} to {end}, outside {place}"
     (unit.launch if isinstance(unit, ScalarUnit) else unit).fault(message, ("overrun", site))
     return False
@@ -86,9 +72,7 @@ def issue(
             alignment = _L0C_ALIGNMENT if operand.slot == L0C else BLOCK_BYTES
             if operand.slot < SCRATCH and operand.offset % alignment:
                 where_ = f"byte {operand.offset} of {space_name(operand.slot)}"
-                unit.launch.fault(
-                    f"{what} at {site} starts at {where_}, needs a multiple of {alignment}", site
-                )
+                unit.launch.fault(f"{what} at {site} starts at {where_}, needs a multiple of {alignment}", site)
                 return
         decoded = unit.launch.decoded[key] = Decoded(unit.launch.hardware.world.assembler.price(instr), uses)
     unit.issue(decoded, place)
@@ -97,9 +81,7 @@ def issue(
 def require_path(unit: ScalarUnit, source: Operand, out: Operand) -> None:
     names = space_name(source.slot), space_name(out.slot)
     if "GM" not in names and f"{names[0]}_to_{names[1]}.start_cycles".lower() not in unit.chip:
-        raise kernel_error(
-            f"the {unit.chip.name} has no path from {names[0]} to {names[1]}; go through global memory"
-        )
+        raise kernel_error(f"the {unit.chip.name} has no path from {names[0]} to {names[1]}; go through global memory")
     if unit.core != AIC and unit.launch.kind.name != "MIX_AIC" and "L1" in names:
         raise kernel_error("a vector kernel has no L1; make it a mixed kernel")
     if unit.core == AIC and unit.launch.kind.name != "MIX_AIC" and "UB" in names:

@@ -6,16 +6,7 @@ from typing import Any
 import numpy as np
 
 from cannsim_perf.ascendc.context import on_core, on_cpu
-from cannsim_perf.ascendc.issue import (
-    bind,
-    in_bounds,
-    issue,
-    lane_of,
-    require_path,
-    shown,
-    tensor,
-    to_sub_block,
-)
+from cannsim_perf.ascendc.issue import bind, in_bounds, issue, lane_of, require_path, shown, tensor, to_sub_block
 from cannsim_perf.ascendc.views import Tensor
 from cannsim_perf.device.isa import AIC, SCRATCH, UB0, Instr, Operand, space_name
 from cannsim_perf.dtypes import Array
@@ -44,11 +35,7 @@ def copy(dst: Tensor, src: Tensor, *, sub_block: int = 0) -> None:
     def decode(site: str, out: Operand, source: Operand) -> Instr:
         path = (space_name(source.slot), space_name(out.slot))
         if path not in _PATHS:
-            hint = (
-                "use fixpipe"
-                if path[0] == "L0C"
-                else "there are " + ", ".join(" to ".join(p) for p in _PATHS)
-            )
+            hint = "use fixpipe" if path[0] == "L0C" else "there are " + ", ".join(" to ".join(p) for p in _PATHS)
             raise kernel_error(f"no copy goes from {path[0]} to {path[1]}; {hint}")
         if (out.shape, out.dtype) != (source.shape, source.dtype) or not out.shape:
             raise kernel_error(f"copy found {shown(source)} and {shown(out)}, needs equal shapes and dtypes")

@@ -30,9 +30,7 @@ def _vector(op: str, dst: Tensor, *sources: Source) -> None:
         for each in tensors:
             small, large = (out, each) if VECTOR_OPS[op].reduces else (each, out)
             aligned = zip(small.shape[::-1], large.shape[::-1], strict=False)
-            ranks_fit = len(small.shape) == len(large.shape) or (
-                small is each and len(small.shape) < len(large.shape)
-            )
+            ranks_fit = len(small.shape) == len(large.shape) or (small is each and len(small.shape) < len(large.shape))
             if not ranks_fit or any(size not in (1, full) for size, full in aligned):
                 raise kernel_error(f"{found}; {list(small.shape)} does not broadcast to {list(large.shape)}")
         ins = tuple(each if isinstance(each, Operand) else scalar_of(each, out.dtype) for each in given)

@@ -52,9 +52,7 @@ class Tensor:
     @property
     def T(self) -> "Tensor":
         slot, offset, shape, strides, dtype = self._operand
-        return Tensor(
-            Operand(slot, offset, shape[::-1], strides[::-1], dtype), self._low, self._high, self._block
-        )
+        return Tensor(Operand(slot, offset, shape[::-1], strides[::-1], dtype), self._low, self._high, self._block)
 
     def __getitem__(self, key: Any) -> "Tensor":
         slot, offset, shape, strides, dtype = self._operand
@@ -67,9 +65,7 @@ class Tensor:
                 start = _index(item.start or 0, size)
                 count = (size if item.stop is None else _index(item.stop, size)) - start
                 if count <= 0 or item.step not in (None, 1):
-                    raise kernel_error(
-                        f"found {item} on {self}, needs a slice of at least one element, without a step"
-                    )
+                    raise kernel_error(f"found {item} on {self}, needs a slice of at least one element, without a step")
                 sizes.append(count)
                 steps.append(stride)
             else:

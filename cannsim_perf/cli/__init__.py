@@ -35,18 +35,11 @@ def _report(error: Exception) -> int:
     if error.__cause__ is not None and isinstance(error.__cause__, Fault):
         _report(error.__cause__)
         shown.__cause__ = None
-    ours = (
-        *_PACKAGES,
-        os.path.dirname(sys.modules["typer"].__path__[0]),
-        os.path.dirname(os.__file__),
-        "<frozen",
-    )
+    ours = (*_PACKAGES, os.path.dirname(sys.modules["typer"].__path__[0]), os.path.dirname(os.__file__), "<frozen")
     theirs = [index for index, frame in enumerate(shown.stack) if not frame.filename.startswith(ours)]
     if theirs or isinstance(error, SyntaxError):
         shown.stack[:] = [
-            f
-            for f in shown.stack[theirs[0] if theirs else len(shown.stack) :]
-            if not f.filename.startswith(_PACKAGES)
+            f for f in shown.stack[theirs[0] if theirs else len(shown.stack) :] if not f.filename.startswith(_PACKAGES)
         ]
     print("".join(shown.format()), end="", file=sys.stderr)
     return 1

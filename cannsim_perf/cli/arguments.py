@@ -9,25 +9,18 @@ import typer
 Scenario = Annotated[str, typer.Argument(help="A YAML file, or a name from `list`.", show_default=False)]
 Settings = Annotated[
     list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="A param, an option, chip, ranks or chip.a.b. Repeatable."
-    ),
+    typer.Option("--set", metavar="KEY=VALUE", help="A param, an option, chip, ranks or chip.a.b. Repeatable."),
 ]
 Vary = Annotated[
-    list[str] | None,
-    typer.Option(metavar="KEY=A,B", help="What differs between the runs. [default: dual_dst=off,on]"),
+    list[str] | None, typer.Option(metavar="KEY=A,B", help="What differs between the runs. [default: dual_dst=off,on]")
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where files go. [default: reports/runs/NAME]")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
-SaveOutputs = Annotated[
-    bool, typer.Option("--save-outputs", help="Write each `out` tensor to outputs/NAME.npy.")
-]
+SaveOutputs = Annotated[bool, typer.Option("--save-outputs", help="Write each `out` tensor to outputs/NAME.npy.")]
 NoData = Annotated[bool, typer.Option("--no-data", help="Timing only. The times are the same.")]
 NoVerify = Annotated[bool, typer.Option("--no-verify", help="Skip the NumPy reference.")]
 NoPlots = Annotated[bool, typer.Option("--no-plots", help="Skip the pictures.")]
-Full = Annotated[
-    bool, typer.Option("--full", help="Simulate every instruction singly: no batching or folding.")
-]
+Full = Annotated[bool, typer.Option("--full", help="Simulate every instruction singly: no batching or folding.")]
 
 
 def parse_settings(given: list[str] | None) -> dict[str, Any]:

@@ -24,9 +24,7 @@ def _verdict(result: Result) -> str:
 
 
 def _busiest(result: Result) -> str:
-    return (
-        f"{result.resources[0].name}, {result.resources[0].utilisation:.0%}" if result.resources else "none"
-    )
+    return f"{result.resources[0].name}, {result.resources[0].utilisation:.0%}" if result.resources else "none"
 
 
 def _remarks(result: Result) -> list[str]:
@@ -35,17 +33,11 @@ def _remarks(result: Result) -> list[str]:
         if not pair.fused and pair.reason != "dual_dst is off":
             reasons[f"{' and '.join(dict.fromkeys(pair.lines))}: {pair.reason}"] += pair.count
     unfused = [f"not fused ({count}): {reason}" for reason, count in reasons.most_common(_MOST_REASONS)]
-    return (
-        unfused
-        + [f"note: {each}" for each in result.notes]
-        + [f"warning: {each}" for each in result.warnings]
-    )
+    return unfused + [f"note: {each}" for each in result.notes] + [f"warning: {each}" for each in result.warnings]
 
 
 def _show_run(result: Result) -> None:
-    line(
-        f"{result.name} on {result.chip}" + (f", {result.ranks} ranks" if result.ranks > 1 else ""), bold=True
-    )
+    line(f"{result.name} on {result.chip}" + (f", {result.ranks} ranks" if result.ranks > 1 else ""), bold=True)
     rows = [
         ("latency", f"{result.latency_us:,.3f} us"),
         ("kernels", f"{result.kernel_us:,.3f} us"),
@@ -82,9 +74,7 @@ def _show_comparison(comparison: Comparison) -> None:
 
     def timed(name: str, time_us: Callable[[Result], float]) -> list[str]:
         first = time_us(runs[0])
-        changes = [
-            f" ({time_us(run) / first - 1:+.1%})" if first and run is not runs[0] else "" for run in runs
-        ]
+        changes = [f" ({time_us(run) / first - 1:+.1%})" if first and run is not runs[0] else "" for run in runs]
         return [name, *(f"{time_us(run):,.4f}{change}" for run, change in zip(runs, changes, strict=True))]
 
     rows = [
@@ -97,11 +87,7 @@ def _show_comparison(comparison: Comparison) -> None:
     ]
     table(["", *(variant_name(comparison.key, run) for run in runs)], rows, "l" + "r" * len(runs))
     if comparison.outputs_identical is not None:
-        line(
-            "The outputs are bit-identical."
-            if comparison.outputs_identical
-            else "The outputs are not bit-identical."
-        )
+        line("The outputs are bit-identical." if comparison.outputs_identical else "The outputs are not bit-identical.")
     for remark in dict.fromkeys(remark for run in runs for remark in _remarks(run)):
         line(remark)
 
@@ -111,6 +97,5 @@ def _show_files(files: list[Path]) -> None:
         folder = files[0].parent
         names = [path.relative_to(folder).parts for path in files]
         shown = dict.fromkeys(parts[0] + ("/" if len(parts) > 1 else "") for parts in names)
-        line(
-            f"Wrote {folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder}/: {', '.join(shown)}"
-        )
+        folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+        line(f"Wrote {folder}/: {', '.join(shown)}")

@@ -11,9 +11,7 @@ _PIPED_WIDTH = 500  # So that nothing is wrapped when output goes to a file.
 
 
 def _console() -> Console:
-    return Console(
-        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH
-    )
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 
 
 def _plain(text: str) -> str:
@@ -29,9 +27,7 @@ def table(header: Sequence[str] | None, rows: Iterable[Sequence[str]], align: st
     grid = Table(box=None, show_header=header is not None, pad_edge=False)
     for index, side in enumerate(align):
         grid.add_column(
-            _plain(header[index]) if header else "",
-            justify="right" if side == "r" else "left",
-            overflow="fold",
+            _plain(header[index]) if header else "", justify="right" if side == "r" else "left", overflow="fold"
         )
     for row in rows:
         grid.add_row(*map(_plain, row))

@@ -110,12 +110,7 @@ class Threads:
             for owner, attributes in (
                 (
                     threading,
-                    {
-                        "Lock": new_lock,
-                        "_allocate_lock": new_lock,
-                        "RLock": private[0]._PyRLock,
-                        "_time": now_s,
-                    },
+                    {"Lock": new_lock, "_allocate_lock": new_lock, "RLock": private[0]._PyRLock, "_time": now_s},
                 ),
                 (queue, {"SimpleQueue": private[1]._PySimpleQueue, "time": now_s}),
                 (time, {"sleep": self._sleep}),
@@ -162,9 +157,7 @@ class Threads:
             try:
                 run()
             except BaseException as error:
-                threading.excepthook(
-                    threading.ExceptHookArgs([type(error), error, error.__traceback__, thread])
-                )
+                threading.excepthook(threading.ExceptHookArgs([type(error), error, error.__traceback__, thread]))
             finally:
                 self._hosts.pop(_thread.get_ident(), None)
                 finished.succeed()
@@ -185,9 +178,7 @@ class Threads:
             self._real_join(thread, timeout)
             return
         host, finished = self._started[thread]
-        deadline_ps = (
-            None if timeout is None else self.runtime.world.engine.now_ps + max(0, round(timeout * _PS_PER_S))
-        )
+        deadline_ps = None if timeout is None else self.runtime.world.engine.now_ps + max(0, round(timeout * _PS_PER_S))
         if self.wait(finished, str(host), deadline_ps):
             join(me.clock, host.clock)
             with self._aside():

@@ -22,9 +22,7 @@ def fuse_dual_dst(draft: Draft, enabled: bool) -> None:
                 dual = _fused(low.instr, high.instr, pair)
                 replacements[low.instr], replacements[high.instr] = dual, None
                 draft.fusions[dual] = Fusion((low.instr, high.instr), len(draft.pairs))
-            draft.pairs.append(
-                PairDecision((low.site, high.site), pair.axis, (str(pair.low), str(pair.high)), reason)
-            )
+            draft.pairs.append(PairDecision((low.site, high.site), pair.axis, (str(pair.low), str(pair.high)), reason))
     draft.instrs = [kept for instr in draft.instrs if (kept := replacements.get(instr, instr)) is not None]
 
 

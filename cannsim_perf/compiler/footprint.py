@@ -41,8 +41,6 @@ def spans_of(windows: Iterable[Window]) -> Spans:
     for window in windows:
         size, key = window.dtype.itemsize, (window.shape, window.strides)
         if key not in runs:
-            runs[key] = Operand(
-                0, 0, window.shape, tuple(s * size for s in window.strides), window.dtype
-            ).runs()
+            runs[key] = Operand(0, 0, window.shape, tuple(s * size for s in window.strides), window.dtype).runs()
         regions.append((window.offset * size, runs[key]))
     return Spans.of(regions)

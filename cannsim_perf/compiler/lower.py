@@ -11,9 +11,7 @@ from cannsim_perf.dtypes import round_up
 from cannsim_perf.lang.graph import Window, pick
 
 
-def lower(
-    tiles: list[Tile], cores: dict[Tile, int], slots: dict[tuple[Tile, int], int], target: Target
-) -> Draft:
+def lower(tiles: list[Tile], cores: dict[Tile, int], slots: dict[tuple[Tile, int], int], target: Target) -> Draft:
     lowering = _Lowering(tiles, cores, slots, target)
     for tile in tiles:
         lowering.add(tile)
@@ -50,14 +48,10 @@ class _Lowering:
                 self._operand(tile, position, each) if isinstance(each, Part | Window) else each
                 for position, each in enumerate(tile.inputs)
             )
-            out = self._results[tile] = self.draft.new(
-                ub_of(core), tile.shape, tile.dtype, (tile.op, tile.site)
-            )
+            out = self._results[tile] = self.draft.new(ub_of(core), tile.shape, tile.dtype, (tile.op, tile.site))
             self.draft.instrs.append(Instr(tile.op, LANE[core, "V"], (out,), ins, tile.site))
         for earlier in tile.after:
-            self.draft.orders += [
-                (a, b) for a in self._transfers.get(earlier, ()) for b in self._transfers[tile]
-            ]
+            self.draft.orders += [(a, b) for a in self._transfers.get(earlier, ()) for b in self._transfers[tile]]
 
     def _global(self, tile: Tile, position: int, window: Window) -> Operand:
         strides = tuple(stride * window.dtype.itemsize for stride in window.strides)
@@ -68,9 +62,7 @@ class _Lowering:
         if isinstance(source, Window):
             core, remote = self._cores[tile], self._global(tile, position, source)
             if (core, remote.slot) not in self._loads:
-                local = self.draft.new(
-                    ub_of(core), source.shape, source.dtype, (tile.op, tile.site, position)
-                )
+                local = self.draft.new(ub_of(core), source.shape, source.dtype, (tile.op, tile.site, position))
                 load = self._loads[core, remote.slot] = Instr(
                     "copy", LANE[core, "MTE2"], (local,), (remote,), tile.site
                 )
@@ -92,9 +84,7 @@ class _Lowering:
         assert isinstance(source, Part | Window)
         local = self._operand(tile, 0, source)
         if tile.on_cube:
-            instr = Instr(
-                "fixpipe", LANE[AIC, "FIX"], (remote,), (local,), tile.site, unit_flag=self._target.unit_flag
-            )
+            instr = Instr("fixpipe", LANE[AIC, "FIX"], (remote,), (local,), tile.site, unit_flag=self._target.unit_flag)
         else:
             instr = Instr("copy", LANE[self._cores[tile], "MTE3"], (remote,), (local,), tile.site)
         self.draft.instrs.append(instr)
@@ -108,8 +98,7 @@ class _Lowering:
         self._transfers[tile] += (loads[0], loads[-1])
         # Every copy follows at once, so that L0C is free for the next product.
         drains = {
-            box: self._drain(tile, product, box, user)
-            for box, user in sorted(self._consumers.get(tile, {}).items())
+            box: self._drain(tile, product, box, user) for box, user in sorted(self._consumers.get(tile, {}).items())
         }
         self.draft.drains.append(drains)
 
@@ -117,17 +106,11 @@ class _Lowering:
         core = self._cores[consumer]
         # FIX starts on a fractal. Any other box is copied with the fractals around it and sliced in UB.
         skip = box.column % FRACTAL
-        end = (
-            min(round_up(box.column + box.columns, FRACTAL), product.shape[1])
-            if skip
-            else box.column + box.columns
-        )
+        end = min(round_up(box.column + box.columns, FRACTAL), product.shape[1]) if skip else box.column + box.columns
         shape = (box.rows, end - box.column + skip)
         local = self.draft.new(ub_of(core), shape, tile.dtype, ("drain", tile.site))
         source = product.part((box.row, box.column - skip), shape)
-        instr = Instr(
-            "fixpipe", LANE[AIC, "FIX"], (local,), (source,), tile.site, unit_flag=self._target.unit_flag
-        )
+        instr = Instr("fixpipe", LANE[AIC, "FIX"], (local,), (source,), tile.site, unit_flag=self._target.unit_flag)
         self.draft.instrs.append(instr)
         self._drained[tile, box] = local.part((0, skip), (box.rows, box.columns))
         return Drain(instr, core, consumer.site)

@@ -23,9 +23,7 @@ def lower_matmul(draft: Draft, tile: Tile, a: Operand, b: Operand, target: Targe
     right = _Side(draft, tile.site, b, L0B, k_first=not attrs["b_trans"])
     (m, k), n = left.remote.shape, right.remote.shape[0]
     if -(-m // tiles.m[0]) * -(-n // tiles.n[0]) * -(-k // tiles.k[0]) > MAX_MMADS:
-        raise InputError(
-            f"{tile.site}: one tile needs more than the limit of {MAX_MMADS} mmads; use larger tiles"
-        )
+        raise InputError(f"{tile.site}: one tile needs more than the limit of {MAX_MMADS} mmads; use larger tiles")
     product = draft.new(L0C, (m, n), dtypes.FP32 if a.dtype.is_float else dtypes.INT32, "product")
     for outer, depth in _spans(k, tiles.k[1]):
         a_l1, b_l1 = left.to_l1(outer, depth), right.to_l1(outer, depth)
@@ -35,9 +33,7 @@ def lower_matmul(draft: Draft, tile: Tile, a: Operand, b: Operand, target: Targe
                 a_l0 = left.to_l0(a_l1.part((row, inner), (rows, step)))
                 for column, columns in _spans(n, tiles.n[0]):
                     if row == 0 or columns < n:  # With one column of tiles, B stays in L0B.
-                        b_l0 = right.to_l0(b_l1.part((column, inner), (columns, step))).matrix(
-                            transposed=True
-                        )
+                        b_l0 = right.to_l0(b_l1.part((column, inner), (columns, step))).matrix(transposed=True)
                     out = product.part((row, column), (rows, columns))
                     draft.instrs.append(
                         Instr(
@@ -71,9 +67,7 @@ class _Side:
     def to_l1(self, start: int, depth: int) -> Operand:
         source = self.remote.part((0, start), (self.remote.shape[0], depth)).matrix(self._k_first)
         local = self._draft.new(L1, source.shape, source.dtype, self._l0)
-        self._draft.instrs.append(
-            Instr("copy", LANE[AIC, "MTE2"], (local,), (source,), self._site, region=self._panel)
-        )
+        self._draft.instrs.append(Instr("copy", LANE[AIC, "MTE2"], (local,), (source,), self._site, region=self._panel))
         return local.matrix(self._k_first)
 
     def to_l0(self, part: Operand) -> Operand:

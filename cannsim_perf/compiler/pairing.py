@@ -36,9 +36,7 @@ def obstacle(pair: Pair) -> str | None:
     if low[2:] != high[2:]:
         return f"the shapes differ: {low} and {high}"
     if axis == "N" and low.columns % FRACTAL:
-        return (
-            f"a split on N needs a width that is a multiple of {2 * FRACTAL}, and this is {2 * low.columns}"
-        )
+        return f"a split on N needs a width that is a multiple of {2 * FRACTAL}, and this is {2 * low.columns}"
     if axis == "N" and low.column % FRACTAL:
         return f"the first half starts at column {low.column}, inside a fractal"
     return None

@@ -73,9 +73,7 @@ class _Partitioner:
 
     def _spill(self, tile: Tile) -> tuple[Tile, Window]:
         if tile not in self._spills:
-            self._storages.append(
-                Storage(len(self._storages), f"the {tile.op} at {tile.site}", tile.shape, tile.dtype)
-            )
+            self._storages.append(Storage(len(self._storages), f"the {tile.op} at {tile.site}", tile.shape, tile.dtype))
             window = self._storages[-1].whole()
             spill = store(tile.whole(), window, tile.site)
             self.homes[spill] = self.home(tile)

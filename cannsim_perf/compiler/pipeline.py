@@ -52,9 +52,7 @@ def _compile_tiles(tiles: list[Tile], signature: Signature, target: Target) -> P
 def _notes(graph: Graph, needed: list[Node], target: Target) -> list[str]:
     notes, kept = [], set(needed)
     if dropped := [node for node in graph.nodes if node not in kept]:
-        notes.append(
-            f"the result of the {dropped[-1].op} at {dropped[-1].site} is never written, and is dropped"
-        )
+        notes.append(f"the result of the {dropped[-1].op} at {dropped[-1].site} is never written, and is dropped")
     sources = (each for node in needed if node.op not in ("matmul", "write") for each in node.inputs)
     if any(isinstance(each, Slice) and each.node.op == "matmul" for each in sources):
         if not target.has_l0c_to_ub:

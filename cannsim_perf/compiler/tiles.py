@@ -33,9 +33,7 @@ class Tile:
     def on_cube(self) -> bool:
         """FIX stores an L0C tile, so such a store belongs to the cube core too."""
         source = self.inputs[0]
-        return self.op == "matmul" or (
-            self.op == "store" and isinstance(source, Part) and source.tile.on_cube
-        )
+        return self.op == "matmul" or (self.op == "store" and isinstance(source, Part) and source.tile.on_cube)
 
     def parts(self) -> list[Part]:
         return [each for each in self.inputs if isinstance(each, Part)]

@@ -121,14 +121,10 @@ class _Tiler:
             return value
         node = value.node
         if node not in self._stored:
-            self.storages.append(
-                Storage(len(self.storages), f"the {node.op} at {node.site}", node.shape, node.dtype)
-            )
+            self.storages.append(Storage(len(self.storages), f"the {node.op} at {node.site}", node.shape, node.dtype))
             window = self._stored[node] = self.storages[-1].whole()
             tiles = self._layouts[node].tiles.items()
-            self.steps.append(
-                [store(t.whole(), window.part(starts, t.shape), node.site) for starts, t in tiles]
-            )
+            self.steps.append([store(t.whole(), window.part(starts, t.shape), node.site) for starts, t in tiles])
         return self._stored[node].part(value.starts, value.sizes).with_axes(value.axes)
 
     def _source(self, value: Value, starts: Shape, sizes: Shape) -> Part | Window:
@@ -136,9 +132,7 @@ class _Tiler:
         if isinstance(box, Window):
             return box
         cuts, tiles = self._layouts[box.node]
-        corner = tuple(
-            [axis[bisect_right(axis, start) - 1] for axis, start in zip(cuts, box.starts, strict=True)]
-        )
+        corner = tuple([axis[bisect_right(axis, start) - 1] for axis, start in zip(cuts, box.starts, strict=True)])
         within = tuple([start - first for start, first in zip(box.starts, corner, strict=True)])
         return Part(tiles[corner], within, box.sizes, box.axes)
 
@@ -191,9 +185,7 @@ class _Tiler:
 
     def _vector_input(self, node: Node, tile: Shape, value: Slice, others: list[Value | Scalar]) -> Value:
         # All tiles that share an on-chip input run on one core, which would serialise a broadcast.
-        shared = any(
-            own == 1 and size > step for own, size, step in zip(value.shape, node.shape, tile, strict=True)
-        )
+        shared = any(own == 1 and size > step for own, size, step in zip(value.shape, node.shape, tile, strict=True))
         chained = any(isinstance(other, Slice) and self._staggered(value, other) for other in others)
         if shared or chained or (value.node.op == "matmul" and not self._mixed):
             return self._in_memory(value)
@@ -206,10 +198,7 @@ class _Tiler:
             start, size = (0, 1) if axis is None else (value.starts[axis], value.sizes[axis])
             cuts = [] if axis is None else self._layouts[value.node].cuts[axis]
             found.append(
-                {
-                    cut - start
-                    for cut in cuts[bisect_right(cuts, start) : bisect_right(cuts, start + size - 1)]
-                }
+                {cut - start for cut in cuts[bisect_right(cuts, start) : bisect_right(cuts, start + size - 1)]}
             )
         return found
 
@@ -253,14 +242,10 @@ def _vec_tile(node: Node) -> Shape:
             f"{node.site}: the vector tile {list(tile)} has {len(tile)} axes, "
             f"but this {node.op} of shape {list(node.shape)} needs {rank}"
         )
-    _check_aligned(
-        node, "the vector tile's last axis", tile[-1], node.shape[-1], BLOCK_BYTES // node.dtype.itemsize
-    )
+    _check_aligned(node, "the vector tile's last axis", tile[-1], node.shape[-1], BLOCK_BYTES // node.dtype.itemsize)
     return tile[-rank:]
 
 
 def _check_aligned(node: Node, what: str, step: int, size: int, multiple: int) -> None:
     if step < size and step % multiple:
-        raise InputError(
-            f"{node.site}: {what} is {step}, needs a multiple of {multiple} to cut an axis of {size}"
-        )
+        raise InputError(f"{node.site}: {what} is {step}, needs a multiple of {multiple} to cut an axis of {size}")

@@ -86,9 +86,7 @@ class Assembler:
             for instr in program.instrs:
                 positions.append(lengths[instr.lane])
                 lengths[instr.lane] += 1
-            self._layouts[program] = _Layout(
-                [self.price(each) for each in program.instrs], positions, lengths
-            )
+            self._layouts[program] = _Layout([self.price(each) for each in program.instrs], positions, lengths)
         return self._layouts[program]
 
     def _assemble(self, linked: Linked) -> Code:
@@ -101,9 +99,7 @@ class Assembler:
             lane = setter.instr.lane
             position = layouts[flag.back].positions[flag.setter]
             position -= sum(layout.lane_lengths[lane] for layout in layouts[1 : flag.back + 1])
-            delay = (
-                self.unit_flag_ps(setter, waiter) if flag.unit_flag else self.flag_ps(lane, waiter.instr.lane)
-            )
+            delay = self.unit_flag_ps(setter, waiter) if flag.unit_flag else self.flag_ps(lane, waiter.instr.lane)
             waits.setdefault(flag.waiter, []).append((lane, position, delay))
 
         code = Code({}, {}, {}, len(priced), sum(len(instr.outs) == 2 for instr in program.instrs))

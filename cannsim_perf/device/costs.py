@@ -3,15 +3,7 @@
 import math
 
 from cannsim_perf import dtypes
-from cannsim_perf.device.isa import (
-    BLOCK_BYTES,
-    FRACTAL,
-    REPEAT_BYTES,
-    Instr,
-    Operand,
-    space_name,
-    tile_layout,
-)
+from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL, REPEAT_BYTES, Instr, Operand, space_name, tile_layout
 from cannsim_perf.device.vector import VECTOR_OPS
 from cannsim_perf.dtypes import DType, round_up
 from cannsim_perf.errors import InputError
@@ -29,9 +21,7 @@ def path_of(instr: Instr) -> str:
 def cube_macs_per_cycle(chip: Chip, dtype: DType, site: str) -> float:
     key = f"cube.{_CUBE_RATES.get(dtype)}_macs_per_cycle"
     if key not in chip:
-        known = ", ".join(
-            str(each) for each, rate in _CUBE_RATES.items() if f"cube.{rate}_macs_per_cycle" in chip
-        )
+        known = ", ".join(str(each) for each, rate in _CUBE_RATES.items() if f"cube.{rate}_macs_per_cycle" in chip)
         raise InputError(f"{site}: the cube of the {chip.name} cannot multiply {dtype}; it takes {known}")
     return chip[key]
 
@@ -80,10 +70,7 @@ def _vector_cycles(chip: Chip, instr: Instr) -> float:
     op, sources = VECTOR_OPS[instr.op], instr.sources()
     with_scalar = len(sources) == 1 and not op.reduces
     per_repeat = sum(
-        count
-        * chip[
-            f"vector.{'unary' if rate == 'binary' and with_scalar and len(op.steps) == 1 else rate}_cycles"
-        ]
+        count * chip[f"vector.{'unary' if rate == 'binary' and with_scalar and len(op.steps) == 1 else rate}_cycles"]
         for rate, count in op.steps.items()
     )
     operands = [*instr.outs, *sources]

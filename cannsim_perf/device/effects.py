@@ -106,9 +106,7 @@ def _vector(instr: Instr) -> Effect:
     # A scalar register holds the operand's type, so a scalar is rounded to it first.
     like = (sources or [out])[-1].dtype.numpy
     with np.errstate(over="ignore"):
-        ins = [
-            each if isinstance(each, Operand) else _widened(np.array(each).astype(like)) for each in instr.ins
-        ]
+        ins = [each if isinstance(each, Operand) else _widened(np.array(each).astype(like)) for each in instr.ins]
     compute = op.compute
     if op.reduces:
         axes = tuple(axis for axis, size in enumerate(out.shape) if size < sources[0].shape[axis])

@@ -37,9 +37,7 @@ class Lane:
     def __init__(self, hardware: Hardware, core: Core, pipe: str) -> None:
         self.name = f"{core.name} {pipe}"
         self.pipe = core.pipes[pipe]
-        self.track = hardware.world.trace.track(
-            hardware.index, f"core {core.group}", f"{core.role} {pipe}", core.group
-        )
+        self.track = hardware.world.trace.track(hardware.index, f"core {core.group}", f"{core.role} {pipe}", core.group)
         self.queue: deque[tuple[list[Step], Frame, int]] = deque()
         self.running = False
         self.fed = 0
@@ -79,9 +77,7 @@ class Executor:
         lane.log(start_ps, lane.free_ps, self.hardware.world.trace.label("issue", "S"))
         return start_ps
 
-    def feed(
-        self, number: int, steps: list[Step], labels: "array[int]", frame: Frame, origin_ps: int
-    ) -> None:
+    def feed(self, number: int, steps: list[Step], labels: "array[int]", frame: Frame, origin_ps: int) -> None:
         lane = self.lanes[number]
         lane.queue.append((steps, frame, origin_ps))
         lane.labels.extend(labels)

@@ -59,12 +59,14 @@ class Hazards:
     def __init__(self) -> None:
         self._histories: WeakKeyDictionary[Block, _History] = WeakKeyDictionary()
         self._faults: dict[Hashable, str] = {}
-        self._racing: set[Hashable] = set()
+        self._racing: set[str] = set()
+        self._unwritten: dict[str, set[Hashable]] = {}
 
     @property
     def faults(self) -> list[str]:
         # A read that comes too early finds memory unwritten; the race is the one to report.
-        found = [message for key, message in self._faults.items() if key not in self._racing]
+        hidden = {key for memory in self._racing for key in self._unwritten.get(memory, ())}
+        found = [message for key, message in self._faults.items() if key not in hidden]
         more = [f"... and {len(found) - MOST_FAULTS} more"] if len(found) > MOST_FAULTS else []
         return found[:MOST_FAULTS] + more
 
@@ -74,13 +76,14 @@ class Hazards:
 
     def race(self, memory: str, overlap: Spans, first: tuple[str, str], second: tuple[str, str]) -> None:
         """`first` and `second` are each who accesses the memory, and a verb."""
-        self._racing |= {("unwritten", memory, first[0]), ("unwritten", memory, second[0])}
+        self._racing.add(memory)
         self.report(
             f"race on {memory}, {overlap}: {' '.join(first)} it and {' '.join(second)} it, with nothing to order them",
             ("race", memory, frozenset((first, second))),
         )
 
     def unwritten(self, memory: str, spans: Spans, who: str) -> None:
+        self._unwritten.setdefault(memory, set()).add(("unwritten", memory, who))
         self.report(f"read of unwritten memory: {who} reads {memory}, {spans}", ("unwritten", memory, who))
 
     def mark_written(self, block: Block, spans: Spans | None = None) -> None:
@@ -88,11 +91,7 @@ class Hazards:
         history = self._history(block)
         if history.written is not None:
             written = history.written = None if spans is None else history.written.union(spans)
-            if (
-                written is not None
-                and len(written.starts) == 1
-                and written.high - written.low >= block.nbytes
-            ):
+            if written is not None and len(written.starts) == 1 and written.high - written.low >= block.nbytes:
                 history.written = None
 
     def access(self, who: Accessor, touch: Touch) -> None:
@@ -137,12 +136,5 @@ class Hazards:
                     del history.records[key]
             elif (verb, old.verb) != ("reads", "reads") and (overlap := spans.intersection(old.spans)):
                 self.race(block.name, overlap, (old.what, old.verb), (who.what, verb))
-        key = (
-            who.actor,
-            verb,
-            spans.low,
-            spans.high,
-            hash(spans.ends.tobytes()),
-            hash(spans.starts.tobytes()),
-        )
+        key = (who.actor, verb, spans.low, spans.high, hash(spans.ends.tobytes()), hash(spans.starts.tobytes()))
         history.records[key] = _Record(spans, verb, who.actor, who.clock[who.actor], who.what)

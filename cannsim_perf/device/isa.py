@@ -19,9 +19,7 @@ REPEAT_BYTES = 256  # What a vector instruction handles at a time.
 AIC, AIV0, AIV1 = range(3)
 
 # A lane is one pipe of one of those cores.
-LANES = [(AIC, pipe) for pipe in CUBE_PIPES] + [
-    (core, pipe) for core in (AIV0, AIV1) for pipe in VECTOR_PIPES
-]
+LANES = [(AIC, pipe) for pipe in CUBE_PIPES] + [(core, pipe) for core in (AIV0, AIV1) for pipe in VECTOR_PIPES]
 LANE = {place: lane for lane, place in enumerate(LANES)}
 
 # A slot says where an operand lives: in a buffer of one of the cores, in the task's scratch area of
@@ -81,9 +79,7 @@ class Operand(NamedTuple):
     def matrix(self, transposed: bool = False) -> "Operand":
         """Its last two axes, given that the others have one element."""
         order = -1 if transposed else 1
-        return Operand(
-            self.slot, self.offset, self.shape[-2:][::order], self.strides[-2:][::order], self.dtype
-        )
+        return Operand(self.slot, self.offset, self.shape[-2:][::order], self.strides[-2:][::order], self.dtype)
 
     def runs(self) -> Runs:
         """The bytes it covers: (count, stride) from the outermost axis in, ending with (burst bytes, 1)."""

@@ -75,6 +75,4 @@ class Spans:
         if not (self and other):
             return self
         low, high = min(self.low, other.low) - 1, max(self.high, other.high) + 1
-        return self.intersection(
-            Spans(np.concatenate([[low], other.ends]), np.concatenate([other.starts, [high]]))
-        )
+        return self.intersection(Spans(np.concatenate([[low], other.ends]), np.concatenate([other.starts, [high]])))

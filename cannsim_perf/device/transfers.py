@@ -77,9 +77,7 @@ class MemorySystem:
         size = transfer.region_bytes
         return Lookup(fetched / size, (fetched + written_back) / size), fetched + written_back
 
-    def start(
-        self, transfer: Transfer, lookup: Lookup, base: int, ready_ps: int, free_ps: int
-    ) -> simpy.Event:
+    def start(self, transfer: Transfer, lookup: Lookup, base: int, ready_ps: int, free_ps: int) -> simpy.Event:
         """Requests are pipelined: the latency counts from `ready_ps`, and may pass while the pipe is busy."""
         wire = transfer.wire_bytes(base + transfer.offset) / transfer.nbytes
         cap = transfer.bytes_per_ps / wire

@@ -24,9 +24,7 @@ def set_vec_tile_shapes(*sizes: int) -> None:
     current_graph().vec_tile = positive_sizes(sizes, "the vector tile")
 
 
-def set_cube_tile_shapes(
-    m: Sequence[int], k: Sequence[int], n: Sequence[int], enable_split_k: bool = False
-) -> None:
+def set_cube_tile_shapes(m: Sequence[int], k: Sequence[int], n: Sequence[int], enable_split_k: bool = False) -> None:
     """The tiles of the matmuls that follow. Each argument is [size in L0, size in L1]."""
     if enable_split_k:
         raise kernel_error("enable_split_k is not supported")
@@ -79,12 +77,6 @@ def matmul(
         )
     shape = (*broadcast("matmul", a.shape[:-2], b.shape[:-2]), m, n)
     node = graph.add(
-        "matmul",
-        (a, b),
-        shape,
-        out_dtype,
-        a_trans=bool(a_trans),
-        b_trans=bool(b_trans),
-        tiles=graph.cube_tiles,
+        "matmul", (a, b), shape, out_dtype, a_trans=bool(a_trans), b_trans=bool(b_trans), tiles=graph.cube_tiles
     )
     return Tensor.of(node.whole())

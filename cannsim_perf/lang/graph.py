@@ -125,9 +125,7 @@ class Graph:
         self.storages.append(Storage(len(self.storages), name, shape, dtype))
         return self.storages[-1]
 
-    def add(
-        self, op: str, inputs: tuple[Value | Scalar, ...], shape: Shape, dtype: DType, **attrs: Any
-    ) -> Node:
+    def add(self, op: str, inputs: tuple[Value | Scalar, ...], shape: Shape, dtype: DType, **attrs: Any) -> Node:
         self.nodes.append(Node(op, inputs, shape, dtype, caller_site(), self.vec_tile, attrs))
         return self.nodes[-1]
 

@@ -15,9 +15,7 @@ def select(value: Value, key: Any) -> Value:
         if isinstance(item, slice):
             start, stop, _ = item.indices(size)
             if stop <= start:
-                raise kernel_error(
-                    f"{start}:{stop} selects nothing of axis {axis}, which has {size} elements"
-                )
+                raise kernel_error(f"{start}:{stop} selects nothing of axis {axis}, which has {size} elements")
             kept.append(axis)
         else:
             start, stop = item, item + 1
@@ -54,9 +52,7 @@ def destination(target: Window, key: Any, shape: Shape) -> Window:
                 f"but {target.storage.name} has {room} elements there"
             )
         starts.append(start)
-    return target.part(tuple(starts), tuple(extents.get(axis, 1) for axis in range(len(items)))).with_axes(
-        axes
-    )
+    return target.part(tuple(starts), tuple(extents.get(axis, 1) for axis in range(len(items)))).with_axes(axes)
 
 
 def _per_axis(key: Any, shape: Shape) -> list[slice | int]:

@@ -58,17 +58,13 @@ class JitKernel:
         named = [each for each in parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
         for surplus in named[: len(tensors)]:
             if isinstance(surplus.default, int | float | str | tuple | list):
-                raise InputError(
-                    f"{self.name} is given {len(tensors)} tensors, and its {surplus.name} is no tensor"
-                )
+                raise InputError(f"{self.name} is given {len(tensors)} tensors, and its {surplus.name} is no tensor")
         for index, tensor in enumerate(tensors):
             name = named[index].name if index < len(named) else f"argument {index}"
             if index < len(named):
                 self._check(name, named[index].annotation, tensor)
             graph.add_storage(name, tensor.shape, tensor.dtype)
-        storages = [
-            graph.storages[index if each.first is None else each.first] for index, each in enumerate(tensors)
-        ]
+        storages = [graph.storages[index if each.first is None else each.first] for index, each in enumerate(tensors)]
         with recording(graph):
             returned = self.function(*[Tensor.of(storage.whole()) for storage in storages], **attributes)
         if returned is not None:
@@ -78,9 +74,7 @@ class JitKernel:
     def _check(self, name: str, annotation: Any, tensor: TensorType) -> None:
         what = f"{self.site}: the argument {name} of {self.name}"
         if 0 in tensor.shape or not tensor.shape:
-            raise InputError(
-                f"{what} has the shape {list(tensor.shape)}, needs at least one axis and element"
-            )
+            raise InputError(f"{what} has the shape {list(tensor.shape)}, needs at least one axis and element")
         if not isinstance(annotation, Tensor):
             return
         if annotation.declared_dtype not in (None, tensor.dtype):

@@ -37,9 +37,7 @@ def evaluate(graph: Graph, arguments: Sequence[Array]) -> dict[int, Expected]:
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             evaluator.run(node)
-    return {
-        index: evaluator.read(graph.storages[index].whole()) for index in sorted(graph.written_arguments())
-    }
+    return {index: evaluator.read(graph.storages[index].whole()) for index in sorted(graph.written_arguments())}
 
 
 def widened(values: Array, dtype: DType) -> Array:
@@ -75,9 +73,7 @@ def product(a: Expected, b: Expected) -> Expected:
 
 def _norms(values: Array, axis: int) -> Array:
     # Squares leave fp32's range long before the values do.
-    squares = np.einsum(
-        "...ij,...ij->...i" if axis == -1 else "...ij,...ij->...j", values, values, dtype=float
-    )
+    squares = np.einsum("...ij,...ij->...i" if axis == -1 else "...ij,...ij->...j", values, values, dtype=float)
     return np.expand_dims(np.sqrt(squares).astype(np.float32), axis)
 
 
@@ -89,23 +85,17 @@ class _Evaluator:
         for storage in graph.storages:
             if storage.index < graph.arguments:
                 values = widened(arguments[storage.index], storage.dtype)
-                self._memory[storage] = (
-                    values.copy() if storage.index in written else np.ascontiguousarray(values)
-                )
+                self._memory[storage] = values.copy() if storage.index in written else np.ascontiguousarray(values)
             else:
                 poison = np.full((*storage.shape, storage.dtype.itemsize), 0xFF, np.uint8)
                 self._memory[storage] = widened(poison.view(storage.dtype.numpy)[..., 0], storage.dtype)
         self._results: dict[Node, Expected] = {}
-        self._last_reader = {
-            each.node: node for node in graph.nodes for each in node.inputs if isinstance(each, Slice)
-        }
+        self._last_reader = {each.node: node for node in graph.nodes for each in node.inputs if isinstance(each, Slice)}
 
     def read(self, value: Value) -> Expected:
         if isinstance(value, Window):
             slack = self._slack.get(value.storage)
-            return Expected(
-                _at(self._memory[value.storage], value), None if slack is None else _at(slack, value)
-            )
+            return Expected(_at(self._memory[value.storage], value), None if slack is None else _at(slack, value))
         values, slack = self._results[value.node]
         box = tuple(slice(start, start + size) for start, size in zip(value.starts, value.sizes, strict=True))
         shape = value.shape
@@ -138,9 +128,7 @@ class _Evaluator:
 
 def _at(memory: Array, window: Window) -> Array:
     size = memory.itemsize
-    return np.ndarray(
-        window.shape, memory.dtype, memory, window.offset * size, [s * size for s in window.strides]
-    )
+    return np.ndarray(window.shape, memory.dtype, memory, window.offset * size, [s * size for s in window.strides])
 
 
 def _matmul(node: Node, a: Expected, b: Expected) -> Expected:

@@ -26,9 +26,7 @@ class Tensor:
     __slots__ = ("_value", "declared_dtype", "declared_shape")
     __array_ufunc__ = None  # So that `numpy_scalar * tensor` comes to __rmul__.
 
-    def __init__(
-        self, shape: Sequence[Any] | None = None, dtype: DType | None = None, name: str = ""
-    ) -> None:
+    def __init__(self, shape: Sequence[Any] | None = None, dtype: DType | None = None, name: str = "") -> None:
         if dtype is not None and not isinstance(dtype, DType):
             raise kernel_error(f"found the dtype {dtype!r}, needs one such as pypto.DT_FP32")
         self.declared_shape = shape
@@ -52,9 +50,7 @@ class Tensor:
     @property
     def value(self) -> Value:
         if self._value is None:
-            raise kernel_error(
-                "this tensor has no data: a workspace is created inside the kernel, with a shape"
-            )
+            raise kernel_error("this tensor has no data: a workspace is created inside the kernel, with a shape")
         return self._value
 
     @property
@@ -79,9 +75,7 @@ class Tensor:
     def _refuse(self, *_: object) -> NoReturn:
         raise kernel_error("comparisons, @, //, % and ** of tensors are not supported")
 
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __floordiv__ = __mod__ = __pow__ = (
-        _refuse
-    )
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __floordiv__ = __mod__ = __pow__ = _refuse
     __hash__ = object.__hash__
 
     def __getitem__(self, key: Any) -> "Tensor":
@@ -95,13 +89,9 @@ class Tensor:
             source = given.value
         else:
             shape = indexing.select(target, key).shape
-            source = (
-                current_graph().add("dup", (scalar_of(given, target.dtype),), shape, target.dtype).whole()
-            )
+            source = current_graph().add("dup", (scalar_of(given, target.dtype),), shape, target.dtype).whole()
         if source.dtype is not target.dtype:
-            raise kernel_error(
-                f"cannot write {source.dtype} to {target.storage.name}, which is {target.dtype}"
-            )
+            raise kernel_error(f"cannot write {source.dtype} to {target.storage.name}, which is {target.dtype}")
         window = indexing.destination(target, key, source.shape)
         current_graph().add("write", (source,), source.shape, source.dtype).target = window
 
@@ -146,8 +136,7 @@ def elementwise(op: str, *operands: Tensor | Scalar) -> Tensor:
     if dtype is dtypes.BOOL or dtype in dtypes.FP8 or (op == "div" and not dtype.is_float):
         raise kernel_error(f"{op} of {dtype} is not supported")
     inputs = tuple(
-        with_rank(each.value, len(shape)) if isinstance(each, Tensor) else scalar_of(each, dtype)
-        for each in operands
+        with_rank(each.value, len(shape)) if isinstance(each, Tensor) else scalar_of(each, dtype) for each in operands
     )
     return Tensor.of(current_graph().add(op, inputs, shape, dtype).whole())
 

@@ -47,9 +47,7 @@ def _column(values: Any) -> Array:
     return np.frombuffer(values, np.int64)
 
 
-def draw_rows(
-    axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[float, float], thin: bool
-) -> set[str]:
+def draw_rows(axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[float, float], thin: bool) -> set[str]:
     """Returns the kinds drawn. `window_ps` counts from the origin; thin rows are named by group alone."""
     edges = np.linspace(*window_ps, WIDTH_PX + 1) + trace.origin_ps
     kinds = np.array([label.kind for label in trace.labels])
@@ -63,18 +61,14 @@ def draw_rows(
             starts, ends, labels = starts[inside], ends[inside], labels[inside]
             sparse = len(row.tracks) == 1 and not thin and len(starts) <= _MOST_BARS
             present = np.unique(kinds[np.unique(labels)]).tolist()
-            spans = {
-                kind: (starts[mask], ends[mask]) for kind in present for mask in [(kinds == kind)[labels]]
-            }
+            spans = {kind: (starts[mask], ends[mask]) for kind in present for mask in [(kinds == kind)[labels]]}
             waits = _column(track.wait_ps)[inside]
             if len(row.tracks) == 1 and waits.any():
                 spans = {WAIT: ((starts - waits)[waits > 0], starts[waits > 0]), **spans}
             for kind, (first, last) in spans.items():
                 drawn.add(kind)
                 if sparse:
-                    bars.setdefault(kind, []).extend(
-                        _bars(first - trace.origin_ps, last - trace.origin_ps, y, edges)
-                    )
+                    bars.setdefault(kind, []).extend(_bars(first - trace.origin_ps, last - trace.origin_ps, y, edges))
                 else:
                     share = _coverage(first, last, edges)[:, None] / len(row.tracks)
                     picture[y] -= share * (1 - np.array(to_rgb(STYLES[kind][1])))
@@ -95,16 +89,10 @@ def draw_rows(
 
 def _link_launches(axes: Axes, trace: Trace, rows: Sequence[Row]) -> None:
     """A line from each of the host's calls to its task, unless there are too many to tell apart."""
-    y_of = {
-        row.tracks[0].number: y for y, row in enumerate(rows) if row.tracks[0].group in ("host", "streams")
-    }
-    links = (
-        [link for link in trace.launches() if all(track.number in y_of for track, _ in link)] if y_of else []
-    )
+    y_of = {row.tracks[0].number: y for y, row in enumerate(rows) if row.tracks[0].group in ("host", "streams")}
+    links = [link for link in trace.launches() if all(track.number in y_of for track, _ in link)] if y_of else []
     if len(links) <= _MOST_LINKS:
-        lines = [
-            [((at - trace.origin_ps) / PS_PER_US, y_of[track.number]) for track, at in link] for link in links
-        ]
+        lines = [[((at - trace.origin_ps) / PS_PER_US, y_of[track.number]) for track, at in link] for link in links]
         ends = [[(x0, y0 + 0.4), (x1, y1 - 0.4 if y1 > y0 else y1)] for (x0, y0), (x1, y1) in lines]
         axes.add_collection(LineCollection(ends, colors="black", linewidths=0.5, zorder=3.5))
 
@@ -125,18 +113,14 @@ def _bars(starts: Array, ends: Array, y: int, edges: Array) -> list[Any]:
     return [[(a, y - 0.4), (b, y - 0.4), (b, y + 0.4), (a, y + 0.4)] for a, b in spans]
 
 
-def _name_bars(
-    axes: Axes, trace: Trace, y: int, starts: Array, ends: Array, labels: Array, edges: Array
-) -> None:
+def _name_bars(axes: Axes, trace: Trace, y: int, starts: Array, ends: Array, labels: Array, edges: Array) -> None:
     starts, ends = starts.clip(edges[0], None), ends.clip(None, edges[-1])
     for start, end, number in zip(starts, ends, labels, strict=True):
         name, kind, _ = trace.labels[number]
         if (end - start) / (edges[1] - edges[0]) > _CHARACTER_PX * len(name) + 4:
             colour = "black" if np.dot(to_rgb(STYLES[kind][1]), (0.3, 0.59, 0.11)) > 0.55 else "white"
             middle_us = ((start + end) / 2 - trace.origin_ps) / PS_PER_US
-            axes.text(
-                middle_us, y, name, ha="center", va="center_baseline", fontsize=8, color=colour, zorder=4
-            )
+            axes.text(middle_us, y, name, ha="center", va="center_baseline", fontsize=8, color=colour, zorder=4)
 
 
 def _name_rows(axes: Axes, rows: Sequence[Row], thin: bool) -> None:

@@ -44,9 +44,7 @@ def plot_run(result: Result, path: Path) -> None:
         if len(cores) <= _MOST_DETAIL_CORES:
             panels.append(_Panel(f"The cores{rank}, while they work", trace, _pipes(cores), window))
         else:
-            panels.append(
-                _Panel(f"The busiest core{rank}", trace, _pipes([max(cores, key=_busy_ps)]), window)
-            )
+            panels.append(_Panel(f"The busiest core{rank}", trace, _pipes([max(cores, key=_busy_ps)]), window))
             title = f"All {len(cores)} cores in use{rank}, each with its lanes in the same order"
             panels.append(_Panel(title, trace, _pipes(cores), window, thin=True))
     _render(f"{result.name} on {result.chip}: {result.latency_us:,.3f} us", panels, path)
@@ -90,13 +88,9 @@ def _overview(result: Result) -> list[Row]:
             pooled.setdefault("AICPU" if track.core is None else track.name.split()[-1], []).append(track)
         elif track.rank < _MOST_RANKS and len(rows) < _MOST_HOST_ROWS:
             name = f"{'host' if track.group == 'host' else 'stream'} {track.name}"
-            rows.append(
-                Row(str(track.rank), f"rank {track.rank} {name}" if result.ranks > 1 else name, [track])
-            )
+            rows.append(Row(str(track.rank), f"rank {track.rank} {name}" if result.ranks > 1 else name, [track]))
     return rows + [
-        Row(
-            "pooled", f"{kind} (mean of {len(pooled[kind])})" if len(pooled[kind]) > 1 else kind, pooled[kind]
-        )
+        Row("pooled", f"{kind} (mean of {len(pooled[kind])})" if len(pooled[kind]) > 1 else kind, pooled[kind])
         for kind in STYLES
         if kind in pooled
     ]
@@ -145,9 +139,7 @@ def _render(title: str, panels: list[_Panel], path: Path) -> None:
         top = height - _TOP_PX
         for panel in panels:
             top -= _ABOVE_PX + panel.height_px
-            axes = figure.add_axes(
-                (_LEFT_PX / width, top / height, WIDTH_PX / width, panel.height_px / height)
-            )
+            axes = figure.add_axes((_LEFT_PX / width, top / height, WIDTH_PX / width, panel.height_px / height))
             top -= _BELOW_PX
             drawn |= draw_rows(axes, panel.trace, panel.rows, panel.window_ps, panel.thin)
             if panel.end_us is not None:
@@ -155,9 +147,7 @@ def _render(title: str, panels: list[_Panel], path: Path) -> None:
             axes.set_title(panel.title, loc="left", fontsize=10, pad=4)
             axes.set_xlabel("time since the first submission (us)", fontsize=8, labelpad=2)
             axes.ticklabel_format(axis="x", useOffset=False, style="plain")
-        handles = [
-            Patch(color=colour, label=name) for kind, (name, colour) in STYLES.items() if kind in drawn
-        ]
+        handles = [Patch(color=colour, label=name) for kind, (name, colour) in STYLES.items() if kind in drawn]
         if handles:
             figure.legend(
                 handles=handles,

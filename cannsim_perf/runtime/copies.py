@@ -43,23 +43,14 @@ def copy_work(devices: Sequence[Hardware], device: int, name: str, out: Region, 
     if kind == "D2D":
         route, start = Route(((to.hbm, 2.0),)), "launch.kernel_start_us"
     elif kind == "P2P":
-        route, start = (
-            Route(((origin.hbm, 1.0), (origin.peer_link, 1.0), (to.hbm, 1.0))),
-            "peer_link.latency_us",
-        )
+        route, start = (Route(((origin.hbm, 1.0), (origin.peer_link, 1.0), (to.hbm, 1.0))), "peer_link.latency_us")
     elif kind == "H2D":
         route, start = Route(((to.h2d, 1.0), (to.hbm, 1.0)), cap), "host_link.start_us"
     else:
         route, start = Route(((origin.d2h, 1.0), (origin.hbm, 1.0)), cap), "host_link.start_us"
     hbm_bytes = source.nbytes * (out.on_device + source.on_device)
     run = _dma(
-        devices,
-        device,
-        route,
-        time_ps(chip, start),
-        out,
-        hbm_bytes,
-        lambda: copy_bytes(out, source, world.data),
+        devices, device, route, time_ps(chip, start), out, hbm_bytes, lambda: copy_bytes(out, source, world.data)
     )
 
     def run_between_devices(usage: Usage) -> Steps:
@@ -79,13 +70,7 @@ def memset_work(devices: Sequence[Hardware], device: int, name: str, out: Region
     route = Route(((npu.hbm if out.on_device else npu.d2h, 1.0),))
     start_ps = time_ps(world.chip, "launch.kernel_start_us" if out.on_device else "host_link.start_us")
     run = _dma(
-        devices,
-        device,
-        route,
-        start_ps,
-        out,
-        out.nbytes * out.on_device,
-        lambda: set_bytes(out, value, world.data),
+        devices, device, route, start_ps, out, out.nbytes * out.on_device, lambda: set_bytes(out, value, world.data)
     )
     return Work(name, "memcpy", run, [out.touch(write=True)])
 

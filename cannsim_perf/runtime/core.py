@@ -59,9 +59,7 @@ class Runtime:
     def show_progress(self, show: Callable[[int, int, int], None]) -> None:
         """`show` gets the instructions issued, those submitted, and the simulated picoseconds."""
         world = self.world
-        world.on_progress = lambda: show(
-            world.instructions_issued, world.instructions_submitted, world.engine.now_ps
-        )
+        world.on_progress = lambda: show(world.instructions_issued, world.instructions_submitted, world.engine.now_ps)
 
     def spend(self, call: str, figure: str = "host.call_us") -> None:
         self.hosts.call(call, time_ps(self.chip, figure))
@@ -86,9 +84,7 @@ class Runtime:
             self._compiled[key] = (graph, self.compile(graph))
         return self._compiled[key]
 
-    def copy(
-        self, device: int, out: Region, source: Region, site: str, stream: HostStream | None = None
-    ) -> None:
+    def copy(self, device: int, out: Region, source: Region, site: str, stream: HostStream | None = None) -> None:
         """Without a stream, or with pageable memory, it returns when the copy is done."""
         name = f"memcpy {copies.direction(out, source)}"
         if out.on_device or source.on_device:
@@ -100,9 +96,7 @@ class Runtime:
             self._on_host(name, site, source, out)
             copies.copy_bytes(out, source, data=True)
 
-    def memset(
-        self, device: int, out: Region, value: int, site: str, stream: HostStream | None = None
-    ) -> None:
+    def memset(self, device: int, out: Region, value: int, site: str, stream: HostStream | None = None) -> None:
         if out.on_device or stream is not None:
             work = copies.memset_work(self.devices, device, "memset", out, value)
             self.transfer(device, work, site, stream, out.block.place == "host")
@@ -114,9 +108,7 @@ class Runtime:
         if stream is not None and not pageable:
             stream.submit(work, site)
             return
-        self._refuse_unsafe(
-            Code.CAPTURE_MODE_BLOCK_ASYNC if stream else Code.CAPTURE_MODE_NOT_SUPPORT, work.name
-        )
+        self._refuse_unsafe(Code.CAPTURE_MODE_BLOCK_ASYNC if stream else Code.CAPTURE_MODE_NOT_SUPPORT, work.name)
         if stream is None or stream.capture is not None:
             # It waits for no stream, so it gets one of its own.
             host = self.hosts.current
@@ -143,8 +135,7 @@ class Runtime:
             mine = graph.host is host and graph.mode is not CaptureMode.RELAXED
             if mine or graph.mode == host.capture_mode == CaptureMode.GLOBAL:
                 raise AclError(
-                    code,
-                    f"{name} makes the host wait, which {graph.mode.name} capture of {graph.name} forbids",
+                    code, f"{name} makes the host wait, which {graph.mode.name} capture of {graph.name} forbids"
                 )
 
     def drain(self, queues: Sequence[Queue], timeout_ps: int | None = None) -> None:
@@ -157,9 +148,7 @@ class Runtime:
         def pending() -> str:
             return " and ".join(str(each.queue) for each in markers if not each.reached.triggered)
 
-        if not self.hosts.wait(
-            "synchronize", engine.all_of([each.reached for each in markers]), pending, timeout_ps
-        ):
+        if not self.hosts.wait("synchronize", engine.all_of([each.reached for each in markers]), pending, timeout_ps):
             self.polled(pending())
             raise AclError(Code.STREAM_SYNC_TIMEOUT, f"the time ran out while waiting for {pending()}")
         for marker in markers:
@@ -171,9 +160,7 @@ class Runtime:
         """All streams of one device, or of all."""
         for graph in self.captures:
             if device in (None, graph.origin.hardware.index):
-                raise AclError(
-                    Code.STREAM_CAPTURED, f"cannot synchronize a device while {graph.origin} is capturing"
-                )
+                raise AclError(Code.STREAM_CAPTURED, f"cannot synchronize a device while {graph.origin} is capturing")
         self.drain([queue for queue in self._queues if device in (None, queue.hardware.index)], timeout_ps)
 
     def polled(self, what: str) -> None:
@@ -205,9 +192,7 @@ class Runtime:
             names = list(dict.fromkeys(block.name for block in leaked))
             listed = "; ".join(names[:_MOST_LEAKS] + ["..."] * (len(names) > _MOST_LEAKS))
             total = sum(block.nbytes for block in leaked)
-            self.world.warnings[f"leak: {total} bytes in {len(leaked)} blocks are never freed: {listed}"] = (
-                None
-            )
+            self.world.warnings[f"leak: {total} bytes in {len(leaked)} blocks are never freed: {listed}"] = None
 
     def result(self, name: str) -> Result:
         return self.ledger.result(name, self.devices)

@@ -92,9 +92,7 @@ class Hosts:
         waits = ([also] if also else []) + self._engine.waits()
         waits[_MOST_WAITS:] = [f"... and {len(waits) - _MOST_WAITS} more"] if len(waits) > _MOST_WAITS else []
         waits += [f"before that: {fault}" for fault in self._world.hazards.faults]
-        self._engine.failure = Deadlock(
-            "the simulation is stuck:\n" + "\n".join(f"  {each}" for each in waits)
-        )
+        self._engine.failure = Deadlock("the simulation is stuck:\n" + "\n".join(f"  {each}" for each in waits))
         raise self._engine.failure
 
     def run_ranks(self, program: Callable[[int], None], ranks: int) -> None:

@@ -47,11 +47,7 @@ def compiled_work(hardware: Hardware, name: str, image: Image, arguments: Sequen
 
 
 def scheduled_work(
-    hardware: Hardware,
-    name: str,
-    kernel: ScheduledKernel,
-    arguments: Callable[[], list[Any]],
-    options: LaunchOptions,
+    hardware: Hardware, name: str, kernel: ScheduledKernel, arguments: Callable[[], list[Any]], options: LaunchOptions
 ) -> Work:
     """`arguments` is called as the kernel starts, since they may lie in device memory."""
     if not 0 < options.blocks <= MAX_BLOCKS:

@@ -52,9 +52,7 @@ class Ledger:
         """Steps are listed in the order of submission."""
         self._steps.setdefault((name, rank), _Step(kind, stream))
 
-    def enter(
-        self, usage: Usage, rank: int, start_ps: int, end_ps: int, mismatches: list[str] | None
-    ) -> None:
+    def enter(self, usage: Usage, rank: int, start_ps: int, end_ps: int, mismatches: list[str] | None) -> None:
         step = self._steps[usage.name, rank]
         step.start_ps = step.start_ps if step.count else start_ps
         step.count += 1

@@ -78,16 +78,12 @@ class Buffer:
         self._runtime.host_access(self._region, True, f"write() at {caller_site()}")
         if self._region.on_device:
             block = self._region.block
-            self._runtime.devices[block.device].npu.l2_cache.invalidate(
-                block, self._region.offset, self._region.nbytes
-            )
+            self._runtime.devices[block.device].npu.l2_cache.invalidate(block, self._region.offset, self._region.nbytes)
 
     def free(self) -> None:
         """As aclrtFree, it waits for no stream."""
         self._runtime.spend("free", "host.malloc_us")
-        self._runtime.memory.free(
-            self._address, self._runtime.hosts.current.accessor(f"free() at {caller_site()}")
-        )
+        self._runtime.memory.free(self._address, self._runtime.hosts.current.accessor(f"free() at {caller_site()}"))
 
 
 class Event:
@@ -126,14 +122,10 @@ class Stream:
 
     def copy(self, dst: Buffer, src: Buffer) -> None:
         """With pageable memory, it returns when the copy is done."""
-        self._runtime.copy(
-            self._hardware.index, *_matching(self._runtime, dst, src), caller_site(), self._stream
-        )
+        self._runtime.copy(self._hardware.index, *_matching(self._runtime, dst, src), caller_site(), self._stream)
 
     def memset(self, dst: Buffer, byte: int = 0) -> None:
-        self._runtime.memset(
-            self._hardware.index, _region(self._runtime, dst), byte, caller_site(), self._stream
-        )
+        self._runtime.memset(self._hardware.index, _region(self._runtime, dst), byte, caller_site(), self._stream)
 
     def launch(self, kernel: Any, /, *tensors: Buffer, blocks: int | None = None, **scalars: Any) -> None:
         """A PyPTO or hand-scheduled kernel, with its tensors in order and its other arguments by name."""
@@ -142,24 +134,18 @@ class Stream:
             if not region.on_device or region.block.device != self._hardware.index:
                 raise _error(f"{region.block.name} is not in the memory of device {self._hardware.index}")
         if isinstance(kernel, ScheduledKernel):
-            arguments = kernel.bind(
-                [TensorArgument(each.block, each.offset, each.dtype) for each in regions], scalars
-            )
+            arguments = kernel.bind([TensorArgument(each.block, each.offset, each.dtype) for each in regions], scalars)
             options = LaunchOptions(1 if blocks is None else blocks)
             work = launches.scheduled_work(self._hardware, kernel.name, kernel, lambda: arguments, options)
         elif not isinstance(kernel, JitKernel):
-            raise _error(
-                f"found {kernel!r}, needs a function decorated with ascendc.kernel or pypto.frontend.jit"
-            )
+            raise _error(f"found {kernel!r}, needs a function decorated with ascendc.kernel or pypto.frontend.jit")
         elif blocks is not None:
             raise _error("a PyPTO kernel takes no blocks; its compiler decides")
         else:
             graph, image = self._runtime.compile_kernel(kernel, regions, scalars)
             for written in (regions[index] for index in graph.written_arguments()):
                 if any(other != written and other.overlaps(written) for other in regions):
-                    raise _error(
-                        f"{kernel.name} writes {written.block.name}, which another argument overlaps"
-                    )
+                    raise _error(f"{kernel.name} writes {written.block.name}, which another argument overlaps")
             work = launches.compiled_work(self._hardware, kernel.name, image, regions)
         self._stream.submit(work, caller_site())
 
@@ -224,13 +210,7 @@ class Machine:
         return self._runtime.world.engine.now_ps / PS_PER_US
 
     def empty(
-        self,
-        shape: int | Sequence[int],
-        dtype: Any,
-        *,
-        place: str = "device",
-        device: int = 0,
-        name: str = "",
+        self, shape: int | Sequence[int], dtype: Any, *, place: str = "device", device: int = 0, name: str = ""
     ) -> Buffer:
         """Poisoned memory. `place` is "device", "pinned" or "host" (pageable)."""
         sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
@@ -267,9 +247,7 @@ class Machine:
         """Wait for every stream."""
         self._runtime.synchronize(None, _timeout_ps(timeout_us))
 
-    def result(
-        self, name: str = "machine", *, out: str | os.PathLike[str] | None = None, plots: bool = True
-    ) -> Result:
+    def result(self, name: str = "machine", *, out: str | os.PathLike[str] | None = None, plots: bool = True) -> Result:
         """Let the streams finish, and report on all that has run. Files are written only if `out` is given."""
         self._runtime.finish()
         result = self._runtime.result(name)
@@ -279,9 +257,7 @@ class Machine:
 
     def _device(self, device: int) -> int:
         if device not in range(len(self._runtime.devices)):
-            raise AclError(
-                Code.INVALID_DEVICEID, f"no device {device!r}; there are {len(self._runtime.devices)}"
-            )
+            raise AclError(Code.INVALID_DEVICEID, f"no device {device!r}; there are {len(self._runtime.devices)}")
         return device
 
 

@@ -130,9 +130,7 @@ def host_bytes(address: int, nbytes: int) -> Any:
         or not 0 < address < address + nbytes + 1 < 1 << 63
         or not _is_mapped(address, nbytes)
     ):
-        raise AclError(
-            Code.PARAM_INVALID, f"{nbytes} bytes at {address:#x} are not host memory or an allocation"
-        )
+        raise AclError(Code.PARAM_INVALID, f"{nbytes} bytes at {address:#x} are not host memory or an allocation")
     return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)), np.uint8)
 
 

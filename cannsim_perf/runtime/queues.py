@@ -45,9 +45,7 @@ class Marker:
         self.clock: Clock = {}
 
     def __str__(self) -> str:
-        return f"{self.name}, " + (
-            f"recorded on {self.queue}" if self.queue else "which nothing has recorded"
-        )
+        return f"{self.name}, " + (f"recorded on {self.queue}" if self.queue else "which nothing has recorded")
 
 
 class Submission(NamedTuple):
@@ -130,9 +128,5 @@ class Queue:
         head = self._entries[0][0]
         if isinstance(head, Submission):
             return [f"{self} is running '{head.work.name}' ({head.site})"]
-        held = (
-            f"; this holds back '{e.work.name}' ({e.site})"
-            for e, _ in self._entries
-            if isinstance(e, Submission)
-        )
+        held = (f"; this holds back '{e.work.name}' ({e.site})" for e, _ in self._entries if isinstance(e, Submission))
         return [f"{self} waits for {head.marker}{next(held, '')}"]

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 class HostEvent:
     """A wait binds to the latest record. With none, it binds to the next one, unless `complete_if_unrecorded`."""
 
-    def __init__(
-        self, runtime: "Runtime", name: str, complete_if_unrecorded: bool = False, timed: bool = True
-    ) -> None:
+    def __init__(self, runtime: "Runtime", name: str, complete_if_unrecorded: bool = False, timed: bool = True) -> None:
         self.name = name
         self.complete_if_unrecorded = complete_if_unrecorded
         self.timed = timed
@@ -31,9 +29,7 @@ class HostEvent:
 
     def _refuse_captured(self, what: str) -> None:
         if captured := self.live_capture():
-            raise AclError(
-                Code.EVENT_CAPTURED, f"cannot {what} {self.name}: it is recorded in {captured[0].name}"
-            )
+            raise AclError(Code.EVENT_CAPTURED, f"cannot {what} {self.name}: it is recorded in {captured[0].name}")
 
     def synchronize(self, timeout_ps: int | None = None) -> None:
         self._refuse_captured("wait for")
@@ -153,13 +149,9 @@ class HostStream:
         if graph is None:
             raise AclError(Code.STREAM_NOT_CAPTURED, f"{self} is not capturing")
         if graph.origin is not self.queue:
-            raise AclError(
-                Code.STREAM_CAPTURE_UNMATCHED, f"{self} only joined the capture; end it on {graph.origin}"
-            )
+            raise AclError(Code.STREAM_CAPTURE_UNMATCHED, f"{self} only joined the capture; end it on {graph.origin}")
         if graph.host is not self._hosts.current and graph.mode is not CaptureMode.RELAXED:
-            raise AclError(
-                Code.STREAM_CAPTURE_WRONG_THREAD, f"{graph.host} began this capture, and must end it"
-            )
+            raise AclError(Code.STREAM_CAPTURE_WRONG_THREAD, f"{graph.host} began this capture, and must end it")
         for stream in self._runtime.captures.pop(graph):
             stream.capture = None
         invalidated, graph.status = graph.status is CaptureStatus.INVALIDATED, CaptureStatus.NONE
@@ -168,9 +160,7 @@ class HostStream:
         if invalidated:
             raise AclError(Code.STREAM_CAPTURE_INVALIDATED, "an earlier error has invalidated the capture")
         if unjoined:
-            raise AclError(
-                Code.STREAM_UNJOINED, f"{unjoined[0]} joined the capture, and {self} does not wait for it"
-            )
+            raise AclError(Code.STREAM_UNJOINED, f"{unjoined[0]} joined the capture, and {self} does not wait for it")
         for queue in list(graph.lanes)[1:]:
             name = f"{queue.name} in {graph.name}"
             graph.side_queues[queue] = self._runtime.queue(queue.hardware.index, name) if own_lanes else queue
@@ -189,22 +179,16 @@ class HostStream:
 
     def _capturing(self) -> Graph | None:
         if self.capture is not None and self.capture.status is CaptureStatus.INVALIDATED:
-            raise AclError(
-                Code.STREAM_CAPTURE_INVALIDATED, f"an earlier error has invalidated the capture on {self}"
-            )
+            raise AclError(Code.STREAM_CAPTURE_INVALIDATED, f"an earlier error has invalidated the capture on {self}")
         return self.capture
 
     def _join(self, graph: Graph, number: int, event: HostEvent) -> None:
         if self.is_default:
-            raise AclError(
-                Code.STREAM_CAPTURE_IMPLICIT, f"the default stream cannot join {graph.name} by {event.name}"
-            )
+            raise AclError(Code.STREAM_CAPTURE_IMPLICIT, f"the default stream cannot join {graph.name} by {event.name}")
         if self.capture is None:
             self.capture = graph
             self._runtime.captures[graph].append(self)
         elif self.capture is not graph:
             graph.status = self.capture.status = CaptureStatus.INVALIDATED
-            raise AclError(
-                Code.STREAM_CAPTURE_CONFLICT, f"{event.name} would tie {self.capture.name} to {graph.name}"
-            )
+            raise AclError(Code.STREAM_CAPTURE_CONFLICT, f"{event.name} would tie {self.capture.name} to {graph.name}")
         graph.add_wait(self.queue, number)

@@ -44,16 +44,12 @@ class Planner:
             for key in ("blocks", "reference"):
                 if getattr(step, key) is not None:
                     raise (step.at / key).error(f"only a hand-scheduled kernel takes `{key}`")
-            work, expect = (
-                self._compiled(step, kernel, rank, regions) if kernel else self._op(step, rank, regions)
-            )
+            work, expect = self._compiled(step, kernel, rank, regions) if kernel else self._op(step, rank, regions)
         if self._verify and expect is not None:
             work.check = lambda: self._check(step, regions, expect())
         return work
 
-    def _check(
-        self, step: Step, regions: Sequence[Region], expected: dict[int, Expected]
-    ) -> Callable[[], list[str]]:
+    def _check(self, step: Step, regions: Sequence[Region], expected: dict[int, Expected]) -> Callable[[], list[str]]:
         def compare() -> list[str]:
             found = []
             for at, each in expected.items():
@@ -62,9 +58,7 @@ class Planner:
                     found.append(wrong)
                 elif step.op not in OPS:
                     doubted = doubts(region.block.name, each._replace(slack=None) if step.tolerance else each)
-                    self._runtime.world.warnings |= dict.fromkeys(
-                        f"after '{step.name}', {d}" for d in doubted
-                    )
+                    self._runtime.world.warnings |= dict.fromkeys(f"after '{step.name}', {d}" for d in doubted)
             return found
 
         return compare
@@ -74,9 +68,7 @@ class Planner:
         if op not in OPS:
             raise (step.at / "op").error(f"no operator named '{step.op}'; {suggest(op, OPS)}")
         if (len(step.inputs), len(step.outputs)) != (op == "memcpy", 1):
-            raise step.at.error(
-                f"{op} needs {'one' if op == 'memcpy' else 'no'} `in` tensor and one `out` tensor"
-            )
+            raise step.at.error(f"{op} needs {'one' if op == 'memcpy' else 'no'} `in` tensor and one `out` tensor")
         for key in step.attributes.keys() - ({"value"} if op == "memset" else set()):
             raise (step.at / "with" / key).error(f"{op} has no attribute '{key}'")
         if not any(region.on_device for region in regions):
@@ -102,9 +94,7 @@ class Planner:
             )
         for tensor in (*step.inputs, *step.outputs):
             if tensor.place != "device":
-                raise step.at.error(
-                    f"{tensor.name} is in {tensor.place} memory; a kernel needs device tensors"
-                )
+                raise step.at.error(f"{tensor.name} is in {tensor.place} memory; a kernel needs device tensors")
         return kernel
 
     def _compiled(self, step: Step, kernel: JitKernel, rank: int, regions: Sequence[Region]) -> Planned:
@@ -112,14 +102,9 @@ class Planner:
             graph, image = self._runtime.compile_kernel(kernel, regions, step.attributes)
         except InputError as error:
             raise step.at.error(str(error)) from None
-        written, outs = (
-            graph.written_arguments(),
-            {regions.index(each) for each in regions[len(step.inputs) :]},
-        )
+        written, outs = (graph.written_arguments(), {regions.index(each) for each in regions[len(step.inputs) :]})
         for index in sorted(written - outs):
-            raise (step.at / "in").error(
-                f"{kernel.name} writes {regions[index].block.name}; list it in `out`"
-            )
+            raise (step.at / "in").error(f"{kernel.name} writes {regions[index].block.name}; list it in `out`")
         for index in sorted(outs - written):
             raise (step.at / "out").error(
                 f"{kernel.name} never writes {regions[index].block.name}; "
@@ -128,19 +113,13 @@ class Planner:
         work = launches.compiled_work(self._runtime.devices[rank], step.name, image, regions)
         return work, lambda: reference.evaluate(graph, [region.array() for region in regions])
 
-    def _scheduled(
-        self, step: Step, kernel: ScheduledKernel, rank: int, regions: Sequence[Region]
-    ) -> Planned:
+    def _scheduled(self, step: Step, kernel: ScheduledKernel, rank: int, regions: Sequence[Region]) -> Planned:
         try:
-            arguments = kernel.bind(
-                [TensorArgument(r.block, r.offset, r.dtype) for r in regions], step.attributes
-            )
+            arguments = kernel.bind([TensorArgument(r.block, r.offset, r.dtype) for r in regions], step.attributes)
         except InputError as error:
             raise step.at.error(str(error)) from None
         options = LaunchOptions(step.blocks or 1)
-        work = launches.scheduled_work(
-            self._runtime.devices[rank], step.name, kernel, lambda: arguments, options
-        )
+        work = launches.scheduled_work(self._runtime.devices[rank], step.name, kernel, lambda: arguments, options)
         if step.reference is None:
             return work, None
         function = self._code.function(step.reference, step.at / "reference")
@@ -151,9 +130,7 @@ def _exactly(array: Any, like: Region) -> Expected:
     return Expected(reference.widened(array.reshape(like.shape), like.dtype))
 
 
-def _users_reference(
-    step: Step, function: Callable[..., Any], regions: Sequence[Region]
-) -> dict[int, Expected]:
+def _users_reference(step: Step, function: Callable[..., Any], regions: Sequence[Region]) -> dict[int, Expected]:
     """It takes the `in` tensors and whichever attributes it names, and returns the `out` tensors."""
     at, count, parameters = step.at / "reference", len(step.inputs), inspect.signature(function).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
@@ -161,16 +138,12 @@ def _users_reference(
     returned = function(*[region.array().copy() for region in regions[:count]], **attributes)
     results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
     if len(results) != len(step.outputs):
-        raise at.error(
-            f"it returns {len(results)} arrays, needs one for each of the {len(step.outputs)} in `out`"
-        )
+        raise at.error(f"it returns {len(results)} arrays, needs one for each of the {len(step.outputs)} in `out`")
     expected = {}
     for position, result in enumerate(map(np.asarray, results), count):
         out = regions[position]
         if result.shape != out.shape:
-            raise at.error(
-                f"it returns the shape {list(result.shape)} for {out.block.name}, needs {list(out.shape)}"
-            )
+            raise at.error(f"it returns the shape {list(result.shape)} for {out.block.name}, needs {list(out.shape)}")
         if out.dtype.is_float and result.size:
             rounded = reference.widened(result.astype(out.dtype.numpy), out.dtype)
             sizes = np.nan_to_num(np.abs(rounded), posinf=0)

@@ -59,9 +59,7 @@ def evaluate(value: Any, params: Mapping[str, Any]) -> Any:
     except (SyntaxError, TypeError):
         if not uses_params:
             return value
-        raise ValueError(
-            f"'{text}' is not arithmetic with + - * / // % ** and {', '.join(_FUNCTIONS)}"
-        ) from None
+        raise ValueError(f"'{text}' is not arithmetic with + - * / // % ** and {', '.join(_FUNCTIONS)}") from None
     except ArithmeticError as error:
         raise ValueError(f"'{text}' has no value: {error}") from None
 

@@ -28,16 +28,12 @@ def forward_waits(steps: list[Step | Repeat]) -> list[tuple[Step, str]]:
 
 
 class RankHost:
-    def __init__(
-        self, runtime: Runtime, rank: int, steps: list[Step | Repeat], works: dict[Step, Work]
-    ) -> None:
+    def __init__(self, runtime: Runtime, rank: int, steps: list[Step | Repeat], works: dict[Step, Work]) -> None:
         self._runtime = runtime
         self._rank = rank
         self._steps = steps
         self._works = works
-        self._streams = {
-            name: runtime.stream(rank, name) for name in dict.fromkeys(step.stream for step in works)
-        }
+        self._streams = {name: runtime.stream(rank, name) for name in dict.fromkeys(step.stream for step in works)}
         self._events = {name: HostEvent(runtime, f"step '{name}'") for step in works for name in step.after}
         self._forward = set(forward_waits(steps))
 
@@ -58,9 +54,7 @@ class RankHost:
                     if name in submitted or (step, name) in self._forward:
                         stream.wait(self._events[name], upcoming=name not in submitted)
                 with suppress(AclError):
-                    self._runtime.transfer(
-                        self._rank, self._works[step], step.at.line, stream, is_pageable(step)
-                    )
+                    self._runtime.transfer(self._rank, self._works[step], step.at.line, stream, is_pageable(step))
                 submitted.add(step.name)
                 if step.name in self._events:
                     stream.record(self._events[step.name])
@@ -71,14 +65,10 @@ class RankHost:
         for repeats, items in itertools.groupby(self._steps, key=lambda item: isinstance(item, Repeat)):
             group = list(items)
             parts += (
-                [(each.steps, each.count) for each in group if isinstance(each, Repeat)]
-                if repeats
-                else [(group, 1)]
+                [(each.steps, each.count) for each in group if isinstance(each, Repeat)] if repeats else [(group, 1)]
             )
         graphs = [
-            (self._capture(steps), count)
-            for steps, count in parts
-            if any(s in self._works for s in leaves(steps))
+            (self._capture(steps), count) for steps, count in parts if any(s in self._works for s in leaves(steps))
         ]
         for graph, count in graphs:
             for _ in range(count):

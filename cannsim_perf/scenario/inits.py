@@ -13,12 +13,7 @@ from cannsim_perf.errors import suggest
 from cannsim_perf.scenario import values
 from cannsim_perf.scenario.model import Init, Place, TensorSpec
 
-_WORDS = {
-    "rand": Init("rand"),
-    "randn": Init("randn"),
-    "arange": Init("arange"),
-    "zeros": Init("constant", 0),
-}
+_WORDS = {"rand": Init("rand"), "randn": Init("randn"), "arange": Init("arange"), "zeros": Init("constant", 0)}
 _CHUNK = 1 << 20  # Elements made at a time, to keep temporaries small.
 
 
@@ -96,11 +91,7 @@ def _open(tensor: TensorSpec, pattern: str, folder: Path, rank: int) -> Array:
     if stored.dtype.kind not in ("fiub" if tensor.dtype.is_float else "iub"):
         raise at.error(f"{path} holds {stored.dtype}, which does not convert to {tensor.dtype}")
     least, most = _limits(tensor.dtype)
-    if (
-        not tensor.dtype.is_float
-        and stored.size
-        and not least <= int(stored.min()) <= int(stored.max()) <= most
-    ):
+    if not tensor.dtype.is_float and stored.size and not least <= int(stored.min()) <= int(stored.max()) <= most:
         raise at.error(f"{path} holds values from {stored.min()} to {stored.max()}, outside {tensor.dtype}")
     return stored
 

@@ -28,9 +28,7 @@ def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) ->
     file = schema.parse(root.document)
     for param in file.params:
         if param in RESERVED or not param.isidentifier():
-            why = (
-                "is the name of a setting" if param in RESERVED else "is not a word of letters, digits and _"
-            )
+            why = "is the name of a setting" if param in RESERVED else "is not a word of letters, digits and _"
             raise (root / "params" / param).error(f"'{param}' {why}; give the param another name")
     chosen = sort_settings(settings, list(file.params))
     try:
@@ -48,37 +46,22 @@ def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) ->
             value.item() if hasattr(value, "item") else value, params, root / "params" / param
         )
 
-    tensors = {
-        each: _tensor(each, entry, params, root / "tensors" / each) for each, entry in file.tensors.items()
-    }
+    tensors = {each: _tensor(each, entry, params, root / "tensors" / each) for each, entry in file.tensors.items()}
     for tensor in tensors.values():
         check_init(tensor, path.parent, ranks)
     steps = _StepReader(tensors, params, file.steps).read(file.steps, root / "steps", ranks)
     _check_after(list(leaves(steps)))
     options = chosen.apply(file.options)
     return Scenario(
-        name,
-        path.parent,
-        chip.changed(chosen.figures),
-        ranks,
-        options,
-        tensors,
-        steps,
-        recorded(settings, options),
+        name, path.parent, chip.changed(chosen.figures), ranks, options, tensors, steps, recorded(settings, options)
     )
 
 
 def _tensor(name: str, entry: schema.TensorEntry, params: dict[str, Any], at: Place) -> TensorSpec:
-    sizes = (
-        entry.shape if isinstance(entry.shape, list) else values.resolve(entry.shape, params, at / "shape")
-    )
+    sizes = entry.shape if isinstance(entry.shape, list) else values.resolve(entry.shape, params, at / "shape")
     if not isinstance(sizes, list | tuple) or len(sizes) > MAX_AXES:
-        raise (at / "shape").error(
-            f"found {sizes!r}, needs a list of at most {MAX_AXES} sizes, such as [64, k]"
-        )
-    shape = tuple(
-        values.integer(size, params, at / "shape" / axis, 0, MAX_ELEMENTS) for axis, size in enumerate(sizes)
-    )
+        raise (at / "shape").error(f"found {sizes!r}, needs a list of at most {MAX_AXES} sizes, such as [64, k]")
+    shape = tuple(values.integer(size, params, at / "shape" / axis, 0, MAX_ELEMENTS) for axis, size in enumerate(sizes))
     if math.prod(shape) > MAX_ELEMENTS:
         raise (at / "shape").error(f"{list(shape)} has more than the limit of {MAX_ELEMENTS} elements")
     try:
@@ -92,9 +75,7 @@ def _tensor(name: str, entry: schema.TensorEntry, params: dict[str, Any], at: Pl
 
 
 class _StepReader:
-    def __init__(
-        self, tensors: dict[str, TensorSpec], params: dict[str, Any], top: list[schema.StepEntry]
-    ) -> None:
+    def __init__(self, tensors: dict[str, TensorSpec], params: dict[str, Any], top: list[schema.StepEntry]) -> None:
         self._tensors = tensors
         self._params = params
         self._given_names = _given_names(top)
@@ -111,9 +92,7 @@ class _StepReader:
             steps.append(self._step(entry, at / index))
             self._submissions += times
             if self._submissions > MAX_SUBMISSIONS:
-                raise (at / index).error(
-                    f"ranks and repeats make more than the limit of {MAX_SUBMISSIONS} tasks"
-                )
+                raise (at / index).error(f"ranks and repeats make more than the limit of {MAX_SUBMISSIONS} tasks")
         return steps
 
     def _repeat(self, entry: schema.StepEntry, at: Place, times: int) -> Repeat:
@@ -134,9 +113,7 @@ class _StepReader:
             kernel=entry.kernel,
             inputs=self._named(entry.inputs, at / "in"),
             outputs=self._named(entry.outputs, at / "out"),
-            attributes={
-                k: values.resolve(v, self._params, at / "with" / k) for k, v in entry.attributes.items()
-            },
+            attributes={k: values.resolve(v, self._params, at / "with" / k) for k, v in entry.attributes.items()},
             stream=str(self._params.get(entry.stream, entry.stream)),
             after=entry.after,
             ranks=self._ranks(entry.ranks, at / "ranks"),
@@ -175,9 +152,7 @@ class _StepReader:
         listed = listed if isinstance(listed, list) else [listed]
         if not listed:
             raise at.error("found [], needs at least one rank")
-        return frozenset(
-            values.integer(each, self._params, at / i, 0, ranks - 1) for i, each in enumerate(listed)
-        )
+        return frozenset(values.integer(each, self._params, at / i, 0, ranks - 1) for i, each in enumerate(listed))
 
     def _tolerance(self, given: Any, at: Place) -> Tolerance | None:
         if given is None:
@@ -185,9 +160,7 @@ class _StepReader:
         parts = given if isinstance(given, dict) else {"rtol": given, "atol": given}
         for key in parts.keys() - set(Tolerance._fields):
             raise (at / key).error(f"unknown key; {suggest(key, Tolerance._fields)}")
-        tolerance = Tolerance(
-            *(values.number(parts.get(key, 0), self._params, at) for key in Tolerance._fields)
-        )
+        tolerance = Tolerance(*(values.number(parts.get(key, 0), self._params, at) for key in Tolerance._fields))
         if not all(0 <= each < math.inf for each in tolerance):
             raise at.error(f"found {given!r}, needs finite numbers of zero or more")
         return tolerance

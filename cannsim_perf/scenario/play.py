@@ -37,9 +37,7 @@ class Player:
         with self._code.active():
             self._works = [
                 {
-                    step: planner.plan(
-                        step, rank, [regions[each.name] for each in (*step.inputs, *step.outputs)]
-                    )
+                    step: planner.plan(step, rank, [regions[each.name] for each in (*step.inputs, *step.outputs)])
                     for step in self._steps
                     if rank in step.ranks
                 }
@@ -63,9 +61,7 @@ class Player:
         if tensor.place != "device":
             return Region(Block(nbytes, tensor.place, tensor.name), 0, tensor.shape, tensor.dtype)
         try:
-            return Region(
-                self.runtime.devices[rank].allocate(nbytes, tensor.name), 0, tensor.shape, tensor.dtype
-            )
+            return Region(self.runtime.devices[rank].allocate(nbytes, tensor.name), 0, tensor.shape, tensor.dtype)
         except InputError as error:
             raise tensor.at.error(str(error)) from None
 
@@ -74,9 +70,7 @@ class Player:
             raise step.at.error("a graph cannot capture a copy with pageable memory; use `place: pinned`")
         for step, name in forward_waits(self._scenario.steps):
             raise (step.at / "after").error(f"a graph cannot wait for '{name}', which is submitted later")
-        self.runtime.ledger.notes[
-            "capturing comes before the first submission, and is not part of the latency"
-        ] = None
+        self.runtime.ledger.notes["capturing comes before the first submission, and is not part of the latency"] = None
 
     def _initialise(self, rank: int) -> None:
         scenario, world = self._scenario, self.runtime.world
@@ -89,9 +83,7 @@ class Player:
                     self.runtime.warm_l2(region)
 
     def _host(self, rank: int) -> None:
-        RankHost(self.runtime, rank, self._scenario.steps, self._works[rank]).run(
-            self._scenario.options.graph
-        )
+        RankHost(self.runtime, rank, self._scenario.steps, self._works[rank]).run(self._scenario.options.graph)
 
     def _collect_outputs(self, result: Result) -> None:
         holders: dict[str, set[int]] = {}

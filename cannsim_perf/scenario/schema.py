@@ -100,9 +100,7 @@ def parse(document: Document) -> ScenarioFile:
         found = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         if found[0]["type"] == "extra_forbidden":
             found = [each for each in found if each["type"] != "missing"]
-        raise InputError(
-            "\n".join(f"{document.where(each['loc'])}: {explain(each)}" for each in found[:5])
-        ) from None
+        raise InputError("\n".join(f"{document.where(each['loc'])}: {explain(each)}" for each in found[:5])) from None
 
 
 def explain(error: ErrorDetails) -> str:

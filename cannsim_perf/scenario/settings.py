@@ -48,9 +48,7 @@ def sort_settings(given: Mapping[str, Any], params: list[str]) -> Settings:
         elif key.startswith("chip."):
             settings.figures[key.removeprefix("chip.")] = value
         else:
-            raise InputError(
-                f"the setting {key} names no param or option; {suggest(key, [*params, *RESERVED])}"
-            )
+            raise InputError(f"the setting {key} names no param or option; {suggest(key, [*params, *RESERVED])}")
     return settings
 
 

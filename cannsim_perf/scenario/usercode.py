@@ -53,9 +53,7 @@ class UserCode:
             for name in set(sys.modules) - known:
                 origin = getattr(sys.modules[name], "__file__", None) or ""
                 tops = [os.path.join(folder, name.partition(".")[0]) for folder in self._folders]
-                if name.startswith(_PREFIX) or any(
-                    origin.startswith((f"{top}.py", top + os.sep)) for top in tops
-                ):
+                if name.startswith(_PREFIX) or any(origin.startswith((f"{top}.py", top + os.sep)) for top in tops):
                     self._imported[name] = sys.modules.pop(name)
 
     def _load(self, path: Path, at: Place) -> ModuleType:

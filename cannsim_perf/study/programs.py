@@ -48,7 +48,7 @@ def execute(
     plots: bool,
     quiet_stdout: bool,
 ) -> Outcome:
-    """Raises what stops the simulation itself, such as a deadlock or an error in a kernel, even if the program caught it."""
+    """Raises what stops the simulation, such as a deadlock or a kernel's error, even if the program caught it."""
     chosen = sort_settings(settings, [])
     for key in chosen.options.keys() & set(_SCENARIO_ONLY):
         raise InputError(f"the option {key} is for scenarios; a program decides that for itself")

@@ -11,21 +11,13 @@ READY, FREE = 0, 2  # Cross-core flags, one of each for both UB buffers.
 
 @ac.kernel("mix")
 def matmul_gelu(
-    a: ac.Ptr[ac.fp16],
-    b: ac.Ptr[ac.fp16],
-    c: ac.Ptr[ac.fp32],
-    m: ac.int32,
-    k: ac.int32,
-    n: ac.int32,
-    dual: ac.int32,
+    a: ac.Ptr[ac.fp16], b: ac.Ptr[ac.fp16], c: ac.Ptr[ac.fp32], m: ac.int32, k: ac.int32, n: ac.int32, dual: ac.int32
 ):
     if m % TILE_M or n % TILE_N or k % L1_K:
         raise ValueError(f"m, n and k must be multiples of {TILE_M}, {TILE_N} and {L1_K}")
     corners = [(row, column) for row in range(0, m, TILE_M) for column in range(0, n, TILE_N)]
     mine = corners[ac.block_idx() :: ac.block_num()]
-    halves = ac.alloc(
-        "UB", (2, HALF, TILE_N), ac.fp32
-    )  # Allocated by all three, so they agree on its address.
+    halves = ac.alloc("UB", (2, HALF, TILE_N), ac.fp32)  # Allocated by all three, so they agree on its address.
     if ac.is_aic():
         multiply(a.view(m, k), b.view(n, k), halves, mine, dual)
     else:

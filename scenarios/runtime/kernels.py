@@ -19,9 +19,7 @@ def halve_and_add_one(x, y):
 
 
 @ac.kernel("aicpu")
-def sort_rows(
-    x: ac.Ptr[ac.fp32], y: ac.Ptr[ac.fp32], rows: ac.int32, columns: ac.int32, ns_per_comparison: ac.fp32
-):
+def sort_rows(x: ac.Ptr[ac.fp32], y: ac.Ptr[ac.fp32], rows: ac.int32, columns: ac.int32, ns_per_comparison: ac.fp32):
     """Each block sorts its share of the rows."""
     mine = range(ac.block_idx(), rows, ac.block_num())
     ac.spend_us(len(mine) * columns * np.log2(columns) * ns_per_comparison / 1000)

@@ -21,9 +21,7 @@ class Packed(NamedTuple):
 
     data: bytes
     placeholders: tuple[tuple[int, int], ...] = ()
-    layout: tuple[tuple[int, int], ...] | None = (
-        None  # Each argument's offset and size, if they were appended.
-    )
+    layout: tuple[tuple[int, int], ...] | None = None  # Each argument's offset and size, if they were appended.
 
 
 @dataclass(eq=False)
@@ -47,23 +45,18 @@ class Arguments:
     def reserve(self, size: int) -> int:
         offset = round_up(self.used, self.alignment)
         if size <= 0 or offset + size > len(self.memory):
-            raise AclError(
-                Code.PARAM_INVALID, f"{size} bytes at {offset} do not fit the arguments' {len(self.memory)}"
-            )
+            raise AclError(Code.PARAM_INVALID, f"{size} bytes at {offset} do not fit the arguments' {len(self.memory)}")
         self.used = offset + size
         return offset
 
     def packed(self) -> Packed:
         if not self.finalized:
             raise AclError(
-                Code.PARAM_INVALID,
-                "the arguments have changed since aclrtKernelArgsFinalize, or never had it",
+                Code.PARAM_INVALID, "the arguments have changed since aclrtKernelArgsFinalize, or never had it"
             )
         return Packed(
             self.memory[: self.used].tobytes(),
-            tuple(
-                (each.offset, each.data_offset) for each in self.parameters if each.data_offset is not None
-            ),
+            tuple((each.offset, each.data_offset) for each in self.parameters if each.data_offset is not None),
             tuple((each.offset, each.size) for each in self.parameters),
         )
 
@@ -81,11 +74,7 @@ def init(state: AclState, function: int) -> int:
     thread = state.thread
     before = state.get(thread.args_handle, Arguments, "arguments") if thread.args_handle else None
     thread.args_handle = _start(
-        state,
-        function,
-        before.memory if before else np.zeros(MAX_BYTES, np.uint8),
-        thread.args_handle,
-        before,
+        state, function, before.memory if before else np.zeros(MAX_BYTES, np.uint8), thread.args_handle, before
     )
     return thread.args_handle
 
@@ -111,9 +100,7 @@ def init_by_user_memory(state: AclState, function: int, handle: int, address: in
 def _append(state: AclState, handle: int, size: int, is_placeholder: bool) -> _Parameter:
     arguments = state.get(handle, Arguments, "arguments")
     if arguments.closed:
-        raise AclError(
-            Code.FEATURE_NOT_SUPPORT, "nothing can be appended after GetPlaceHolderBuffer or Finalize"
-        )
+        raise AclError(Code.FEATURE_NOT_SUPPORT, "nothing can be appended after GetPlaceHolderBuffer or Finalize")
     if len(arguments.parameters) == MAX_PARAMETERS:
         raise AclError(Code.PARAM_INVALID, f"a kernel has at most {MAX_PARAMETERS} parameters")
     parameter = _Parameter(arguments.reserve(size), size, is_placeholder)
@@ -158,8 +145,7 @@ def update(state: AclState, handle: int, parameter_handle: int, address: int, si
     arguments, parameter = _both(state, handle, parameter_handle)
     if parameter.is_placeholder or size != parameter.size:
         raise AclError(
-            Code.PARAM_INVALID,
-            f"an update needs a parameter that is no placeholder, and its size of {parameter.size}",
+            Code.PARAM_INVALID, f"an update needs a parameter that is no placeholder, and its size of {parameter.size}"
         )
     arguments.memory[parameter.offset : parameter.offset + size] = host_bytes(address, size)
     arguments.finalized = False
@@ -169,7 +155,5 @@ def update(state: AclState, handle: int, parameter_handle: int, address: int, si
 def finalize(state: AclState, handle: int) -> None:
     arguments = state.get(handle, Arguments, "arguments")
     if any(each.is_placeholder and each.data_offset is None for each in arguments.parameters):
-        raise AclError(
-            Code.PARAM_INVALID, "a placeholder has no buffer; see aclrtKernelArgsGetPlaceHolderBuffer"
-        )
+        raise AclError(Code.PARAM_INVALID, "a placeholder has no buffer; see aclrtKernelArgsGetPlaceHolderBuffer")
     arguments.closed = arguments.finalized = True

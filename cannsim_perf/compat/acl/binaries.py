@@ -40,14 +40,10 @@ class Binary:
     def kernel(self, name: str | None) -> ScheduledKernel:
         kernel = self.members.get(name or "")
         if isinstance(kernel, JitKernel):
-            raise AclError(
-                Code.FEATURE_NOT_SUPPORT, f"{name} is a PyPTO kernel, which packed arguments cannot launch"
-            )
+            raise AclError(Code.FEATURE_NOT_SUPPORT, f"{name} is a PyPTO kernel, which packed arguments cannot launch")
         if not isinstance(kernel, ScheduledKernel):
             known = [key for key, each in self.members.items() if isinstance(each, ScheduledKernel)]
-            raise AclError(
-                Code.KERNEL_LOOKUP, f"{self.name} has no kernel '{name}'; {suggest(name or '', known)}"
-            )
+            raise AclError(Code.KERNEL_LOOKUP, f"{self.name} has no kernel '{name}'; {suggest(name or '', known)}")
         return kernel
 
 
@@ -139,9 +135,7 @@ def load_from_file(state: AclState, name: str | None, options: int) -> int:
     if not name:
         raise AclError(Code.INVALID_PARAM, "the path is null")
     path = Path(name)
-    return state.add(
-        Binary(name, dict(_cpu_kernels(path))) if path.suffix == ".json" else _load(_read(path), name)
-    )
+    return state.add(Binary(name, dict(_cpu_kernels(path))) if path.suffix == ".json" else _load(_read(path), name))
 
 
 @export("rtDevBinaryRegister", "ptr out:ptr")
@@ -197,14 +191,10 @@ def register_function(
     if not stub or not stub_name:
         raise AclError(Code.PARAM_INVALID, "the stub and its name may not be null")
     if mode:
-        raise AclError(
-            Code.FEATURE_NOT_SUPPORT, f"the function mode {mode}, which traces the PC, is not supported"
-        )
+        raise AclError(Code.FEATURE_NOT_SUPPORT, f"the function mode {mode}, which traces the PC, is not supported")
     function = DeviceFunction(binary, binary.kernel(name or stub_name))
     if stub in state.stubs or stub_name in state.stub_names:
-        raise AclError(
-            Code.KERNEL_DUPLICATE, f"the stub {stub:#x} or the name {stub_name} is registered already"
-        )
+        raise AclError(Code.KERNEL_DUPLICATE, f"the stub {stub:#x} or the name {stub_name} is registered already")
     state.stubs[stub], state.stub_names[stub_name] = function, stub
 
 
@@ -212,7 +202,6 @@ def register_function(
 def stub_by_name(state: AclState, name: str | None) -> int:
     if name not in state.stub_names:
         raise AclError(
-            Code.KERNEL_LOOKUP,
-            f"no function is registered as '{name}'; {suggest(name or '', state.stub_names)}",
+            Code.KERNEL_LOOKUP, f"no function is registered as '{name}'; {suggest(name or '', state.stub_names)}"
         )
     return state.stub_names[name]

@@ -22,9 +22,7 @@ from cannsim_perf.runtime.memory import host_bytes
 from hwmodels.chip import buffer_bytes
 
 _ATTRIBUTE = struct.Struct("<i16s")
-_SCHEDULE_MODE, _UB_BYTES, _ENGINE, _BLOCK_OFFSET, _PREFETCH, _DUMP, _TIMEOUT_S, _TIMEOUT_US, _PROFILING = (
-    range(1, 10)
-)
+_SCHEDULE_MODE, _UB_BYTES, _ENGINE, _BLOCK_OFFSET, _PREFETCH, _DUMP, _TIMEOUT_S, _TIMEOUT_US, _PROFILING = range(1, 10)
 _NOT_MODELLED = {_PREFETCH: "block prefetch", _DUMP: "data dump", _PROFILING: "profiling"}
 _VALUE_BYTES = {_UB_BYTES: 4, _TIMEOUT_S: 2, _TIMEOUT_US: 8}
 _C2C_BYTES = 32
@@ -43,44 +41,35 @@ def _options(state: AclState, blocks: int, config: int) -> LaunchOptions:
         if attribute == _SCHEDULE_MODE and value in (0, 1):
             options = replace(options, together=bool(value))
         elif attribute in (_TIMEOUT_S, _TIMEOUT_US):
-            options = replace(
-                options, timeout_ps=value * 10 ** (12 if attribute == _TIMEOUT_S else 6) or None
-            )
+            options = replace(options, timeout_ps=value * 10 ** (12 if attribute == _TIMEOUT_S else 6) or None)
         elif attribute in (_ENGINE, _BLOCK_OFFSET) or (
             attribute == _UB_BYTES and not state.runtime.target.has_l0c_to_ub
         ):
-            raise AclError(
-                Code.FEATURE_NOT_SUPPORT, f"the {chip.name} does not have the launch attribute {attribute}"
-            )
+            raise AclError(Code.FEATURE_NOT_SUPPORT, f"the {chip.name} does not have the launch attribute {attribute}")
         elif attribute == _UB_BYTES and value <= buffer_bytes(chip, "UB"):
             options = replace(options, ub_bytes=value or None)
         elif attribute in _NOT_MODELLED:
             if value:
-                state.runtime.ledger.notes[
-                    f"the launch attribute for {_NOT_MODELLED[attribute]} is not modelled"
-                ] = None
+                state.runtime.ledger.notes[f"the launch attribute for {_NOT_MODELLED[attribute]} is not modelled"] = (
+                    None
+                )
         else:
             raise AclError(Code.PARAM_INVALID, f"no launch attribute {attribute} has the value {value}")
     return options
 
 
-def _offsets(
-    kernel: ScheduledKernel, size: int, layout: tuple[tuple[int, int], ...] | None = None
-) -> list[int]:
+def _offsets(kernel: ScheduledKernel, size: int, layout: tuple[tuple[int, int], ...] | None = None) -> list[int]:
     """Arguments appended one for each parameter lie where they were put; any others, as in a C struct."""
     if layout is not None and len(layout) == len(kernel.parameters):
         for parameter, (_, given) in zip(kernel.parameters, layout, strict=True):
             if given < parameter.nbytes:
                 raise AclError(
-                    Code.PARAM_INVALID,
-                    f"{parameter.name} of {kernel.name} has {given} bytes, needs {parameter.nbytes}",
+                    Code.PARAM_INVALID, f"{parameter.name} of {kernel.name} has {given} bytes, needs {parameter.nbytes}"
                 )
         return [offset for offset, _ in layout]
     offsets = kernel.struct_offsets()
     if not offsets[-1] <= size <= MAX_BYTES:
-        raise AclError(
-            Code.PARAM_INVALID, f"the arguments have {size} bytes, and {kernel} needs {offsets[-1]}"
-        )
+        raise AclError(Code.PARAM_INVALID, f"the arguments have {size} bytes, and {kernel} needs {offsets[-1]}")
     return offsets
 
 
@@ -93,10 +82,7 @@ def _from_host(state: AclState, kernel: ScheduledKernel, packed: Packed) -> Call
         data[pointer : pointer + 8] = (_PLACEHOLDER_BASE + start).to_bytes(8, "little")
     # An aligned copy of the last placeholder's data may read up to 32 B past it.
     copy = Block(
-        len(data) + 32,
-        "device",
-        f"the arguments of {kernel.name}",
-        array=np.frombuffer(data + bytes(32), np.uint8),
+        len(data) + 32, "device", f"the arguments of {kernel.name}", array=np.frombuffer(data + bytes(32), np.uint8)
     )
     state.runtime.world.hazards.mark_written(copy)
 
@@ -124,9 +110,7 @@ def _launch(
         def unpack() -> list[Any]:
             if region.block.stale:
                 raise InputError(f"the arguments of {kernel.name} lie in memory whose data --no-data skips")
-            return kernel.unpack(
-                region.bytes().tobytes(), offsets, lambda address: _on_device(state, address)
-            )
+            return kernel.unpack(region.bytes().tobytes(), offsets, lambda address: _on_device(state, address))
 
     work = scheduled_work(on.queue.hardware, kernel.name, kernel, unpack, options)
     work.touches = [arguments.touch(write=False)] if isinstance(arguments, Region) else []
@@ -178,16 +162,12 @@ def launch_with_host_arguments(
 
 
 @export("rtKernelLaunch", "ptr uint ptr uint ptr ptr")
-def launch_stub(
-    state: AclState, stub: int, blocks: int, address: int, size: int, l2_control: int, stream: int
-) -> None:
+def launch_stub(state: AclState, stub: int, blocks: int, address: int, size: int, l2_control: int, stream: int) -> None:
     if stub not in state.stubs:
         raise AclError(Code.KERNEL_LOOKUP, f"no function is registered for the stub {stub:#x}")
     if l2_control:
         state.runtime.ledger.notes["the L2 descriptor of rtKernelLaunch is not modelled"] = None
-    _launch(
-        state, state.stubs[stub].kernel, stream, LaunchOptions(blocks), Packed(_host_arguments(address, size))
-    )
+    _launch(state, state.stubs[stub].kernel, stream, LaunchOptions(blocks), Packed(_host_arguments(address, size)))
 
 
 @export("rtGetC2cCtrlAddr", "out:uint64 out:uint")

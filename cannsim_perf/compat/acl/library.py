@@ -25,9 +25,7 @@ class ForeignFunction:
         self._function = function
         self._raised: dict[object, BaseException] = {}
         types = [ctypes.c_void_p if each.startswith("out") else C_TYPES[each] for each in function.signature]
-        self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p if function.returns else ctypes.c_int32, *types)(
-            self._enter
-        )
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p if function.returns else ctypes.c_int32, *types)(self._enter)
         self._as_parameter_ = ctypes.cast(self._callback, ctypes.CFUNCTYPE(ctypes.c_int))
         self.argtypes: Any = None
         self.restype: Any = ctypes.c_int
@@ -35,9 +33,7 @@ class ForeignFunction:
 
     def __call__(self, *given: Any) -> Any:
         if len(given) < len(self._function.signature):
-            raise TypeError(
-                f"{self.__name__} takes {len(self._function.signature)} arguments ({len(given)} given)"
-            )
+            raise TypeError(f"{self.__name__} takes {len(self._function.signature)} arguments ({len(given)} given)")
         pointer = self._as_parameter_
         pointer.argtypes, pointer.restype = self.argtypes, self.restype
         result = pointer(*given)
@@ -59,9 +55,7 @@ class ForeignFunction:
             if kind.startswith("out"):
                 outputs.append((kind, value))
             else:
-                inputs.append(
-                    (None if value is None else os.fsdecode(value)) if kind == "text" else value or 0
-                )
+                inputs.append((None if value is None else os.fsdecode(value)) if kind == "text" else value or 0)
         null_output = any(kind.startswith("out:") and not address for kind, address in outputs)
         code, results = function.call(self._state, inputs, null_output)
         if function.returns == "text" and results and results[0] is not None:
@@ -84,11 +78,7 @@ def _is_ours(name: Any) -> bool:
 @contextmanager
 def installed(state: AclState) -> Iterator[None]:
     """Make ctypes find our functions under the libraries' names, wherever the program looks for them."""
-    real_init, real_lookup, real_find = (
-        ctypes.CDLL.__init__,
-        ctypes.CDLL.__getitem__,
-        ctypes.util.find_library,
-    )
+    real_init, real_lookup, real_find = (ctypes.CDLL.__init__, ctypes.CDLL.__getitem__, ctypes.util.find_library)
 
     def init(library: Any, name: Any, *args: Any, **kwargs: Any) -> None:
         if _is_ours(name):
@@ -106,9 +96,6 @@ def installed(state: AclState) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(patched(ctypes.CDLL, __init__=init, __getitem__=lookup))
         stack.enter_context(
-            patched(
-                ctypes.util,
-                find_library=lambda name: f"lib{name}.so" if name in LIBRARIES else real_find(name),
-            )
+            patched(ctypes.util, find_library=lambda name: f"lib{name}.so" if name in LIBRARIES else real_find(name))
         )
         yield

@@ -69,9 +69,7 @@ def _free(state: AclState, address: int, place: str) -> None:
     block = runtime.memory.free(address, runtime.hosts.current.accessor(state.what()))
     if block.place != place:
         right = "aclrtFree" if block.place == "device" else "aclrtFreeHost"
-        runtime.world.warnings[f"{state.what()} frees {block.place} memory, which is for {right} to free"] = (
-            None
-        )
+        runtime.world.warnings[f"{state.what()} frees {block.place} memory, which is for {right} to free"] = None
     state.spend("host.malloc_us")
 
 
@@ -97,14 +95,10 @@ def _check_count(count: int, most: int, *addresses: int) -> None:
     if not all(addresses):
         raise AclError(Code.INVALID_PARAM, "a pointer is null")
     if not 0 <= count <= most:
-        raise AclError(
-            Code.PARAM_INVALID, f"the count of {count} bytes is more than the destination's {most}"
-        )
+        raise AclError(Code.PARAM_INVALID, f"the count of {count} bytes is more than the destination's {most}")
 
 
-def _copy(
-    state: AclState, dst: int, most: int, src: int, count: int, kind: int, stream: HostStream | None
-) -> None:
+def _copy(state: AclState, dst: int, most: int, src: int, count: int, kind: int, stream: HostStream | None) -> None:
     if count == 0:
         return
     _check_count(count, most, dst, src)
@@ -136,9 +130,7 @@ def memset(state: AclState, dst: int, most: int, value: int, count: int, stream:
     device, on = state.context().device, None if stream is None else state.stream(stream)
     _check_count(count, most, dst)
     if count:
-        state.runtime.memset(
-            device, state.runtime.memory.region(dst, count, state.what()), value, state.site(), on
-        )
+        state.runtime.memset(device, state.runtime.memory.region(dst, count, state.what()), value, state.site(), on)
 
 
 class _DataBuffer(NamedTuple):

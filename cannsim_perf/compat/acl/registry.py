@@ -41,9 +41,7 @@ class Function(NamedTuple):
     def outputs(self) -> int:
         return sum(each.startswith("out") for each in self.signature)
 
-    def call(
-        self, state: AclState, inputs: list[Any], null_output: bool = False
-    ) -> tuple[int, tuple[Any, ...]]:
+    def call(self, state: AclState, inputs: list[Any], null_output: bool = False) -> tuple[int, tuple[Any, ...]]:
         """The status code and the outputs, of which there are none on an error."""
         state.calling[state.runtime.hosts.current] = self.name
         try:

@@ -72,9 +72,7 @@ class AclState:
         return handle
 
     def handle_of(self, thing: object) -> int:
-        return next(
-            (handle for handle, each in reversed(self._objects.items()) if each is thing), 0
-        ) or self.add(thing)
+        return next((handle for handle, each in reversed(self._objects.items()) if each is thing), 0) or self.add(thing)
 
     def get(self, handle: int, kind: type[T], name: str) -> T:
         if not handle:
@@ -104,22 +102,16 @@ class AclState:
             return context.default_stream
         stream = self.get(handle, HostStream, "stream")
         if handle not in context.streams and stream is not context.default_stream:
-            raise AclError(
-                Code.STREAM_CONTEXT, f"{stream} belongs to another context than this thread's current one"
-            )
+            raise AclError(Code.STREAM_CONTEXT, f"{stream} belongs to another context than this thread's current one")
         return stream
 
     def check_device(self, device: int) -> int:
         if not 0 <= device < len(self.runtime.devices):
-            raise AclError(
-                Code.INVALID_DEVICEID, f"no device {device}; there are {len(self.runtime.devices)}"
-            )
+            raise AclError(Code.INVALID_DEVICEID, f"no device {device}; there are {len(self.runtime.devices)}")
         return device
 
 
 def timeout_ps(timeout_ms: int) -> int | None:
     if timeout_ms == 0 or timeout_ms < -1:
-        raise AclError(
-            Code.PARAM_INVALID, f"found a timeout of {timeout_ms} ms, needs -1 for none or more than 0"
-        )
+        raise AclError(Code.PARAM_INVALID, f"found a timeout of {timeout_ms} ms, needs -1 for none or more than 0")
     return None if timeout_ms == -1 else timeout_ms * 10**9

@@ -26,9 +26,7 @@ def create_stream(state: AclState, priority: int = 0, flags: int = 0) -> int:
     if flags & ~(_FAST_LAUNCH | _FAST_SYNC):
         raise AclError(Code.FEATURE_NOT_SUPPORT, f"the stream flags {flags:#x} are not supported")
     if priority or flags:
-        runtime.ledger.notes["streams' priorities and fast-launch and fast-sync flags are not modelled"] = (
-            None
-        )
+        runtime.ledger.notes["streams' priorities and fast-launch and fast-sync flags are not modelled"] = None
     if state.counts["stream", context.device] >= MAX_STREAMS:
         raise AclError(Code.NO_STREAM_RESOURCE, f"device {context.device} has all its {MAX_STREAMS} streams")
     state.counts["stream", context.device] += 1
@@ -74,8 +72,7 @@ def _create_event(state: AclState, flags: int, extended: bool) -> int:
     device = state.context().device
     if not flags or flags & ~(_SYNC | _PROGRESS | _TIME_LINE):
         raise AclError(
-            Code.FEATURE_NOT_SUPPORT if flags else Code.PARAM_INVALID,
-            f"the event flags {flags:#x} are not supported",
+            Code.FEATURE_NOT_SUPPORT if flags else Code.PARAM_INVALID, f"the event flags {flags:#x} are not supported"
         )
     if state.counts["event", device] >= MAX_EVENTS:
         raise AclError(Code.NO_EVENT_RESOURCE, f"device {device} has all its {MAX_EVENTS} events")
@@ -117,9 +114,7 @@ def record_event(state: AclState, event: int, stream: int) -> None:
 def wait_event(state: AclState, stream: int, handle: int) -> None:
     event = _event(state, handle)
     if event.complete_if_unrecorded and not event.flags & _SYNC:
-        raise AclError(
-            Code.PARAM_INVALID, f"a stream can wait for {event.name} only if it has the flag ACL_EVENT_SYNC"
-        )
+        raise AclError(Code.PARAM_INVALID, f"a stream can wait for {event.name} only if it has the flag ACL_EVENT_SYNC")
     state.stream(stream).wait(event)
 
 

@@ -73,7 +73,5 @@ class CpuThread:
 def run_on_aicpu(hardware: Hardware, body: Callable[[], None], blocks: int, usage: Usage) -> Steps:
     engine, races = hardware.world.engine, GlobalRaces(hardware.world.hazards, usage.accessor)
     threads = [CpuThread(hardware, usage, races, block, blocks) for block in range(blocks)]
-    yield engine.all_of(
-        [engine.spawn(hold_aicpu(hardware, usage, usage.name, each.run(body))) for each in threads]
-    )
+    yield engine.all_of([engine.spawn(hold_aicpu(hardware, usage, usage.name, each.run(body))) for each in threads])
     races.settle()

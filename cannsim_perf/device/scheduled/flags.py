@@ -17,9 +17,7 @@ class PipeClock:
 
     __slots__ = ("block", "others", "own")
 
-    def __init__(
-        self, block: int, own: list[int] | None = None, others: dict[int, list[int]] | None = None
-    ) -> None:
+    def __init__(self, block: int, own: list[int] | None = None, others: dict[int, list[int]] | None = None) -> None:
         self.block = block
         self.own = own or [0] * len(LANES)
         self.others = _NO_OTHERS if others is None else others

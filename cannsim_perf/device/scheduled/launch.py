@@ -58,9 +58,7 @@ class Launch:
         engine, options = self._engine, self.options
         yield engine.after(time_ps(self.hardware.world.chip, "launch.kernel_start_us"))
         engine.blockers[self._waits] = None
-        done = engine.spawn(
-            run_blocks(self.hardware, self.kind, self.blocks, self._run_block, options.together)
-        )
+        done = engine.spawn(run_blocks(self.hardware, self.kind, self.blocks, self._run_block, options.together))
         if options.timeout_ps is not None:
             yield done | engine.after(options.timeout_ps)
             if not done.triggered:
@@ -90,9 +88,7 @@ class Launch:
             for channel in channels.values():
                 sets, waits = (max(getattr(u, side)[channel] for u in units) for side in ("sets", "waits"))
                 if sets > waits and channel.name != "unitFlag":
-                    warning = (
-                        f"{self.name} ends with {channel.name} still set, which the next kernel would find"
-                    )
+                    warning = f"{self.name} ends with {channel.name} still set, which the next kernel would find"
                     self.hardware.world.warnings[warning] = None
                 if sets > waits + CROSS_CORE_COUNT and channel.name != "unitFlag":
                     self._overflow(channel)
@@ -109,8 +105,4 @@ class Launch:
         self.fault(f"{message}, which overflows its counter", message)
 
     def _waits(self) -> list[str]:
-        return [
-            f"{self.name}, rank {self.hardware.index}: {line}"
-            for pipes in self._running
-            for line in pipes.waits()
-        ]
+        return [f"{self.name}, rank {self.hardware.index}: {line}" for pipes in self._running for line in pipes.waits()]

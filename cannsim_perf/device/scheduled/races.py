@@ -121,10 +121,7 @@ class GlobalRaces:
             written = Spans.range(0, 0).union(*(each for (write, _), each in spans.items() if write))
             own: Spans | None = None
             # Accesses that add up to just what is written cannot overlap, which is the usual case.
-            if (
-                written
-                and sum(a.use.operand.nbytes for a in accesses) > (written.ends - written.starts).sum()
-            ):
+            if written and sum(a.use.operand.nbytes for a in accesses) > (written.ends - written.starts).sum():
                 own = written.minus(self._replay(block, accesses))
             for (write, site), each in spans.items():
                 who = self._task._replace(what=f"{self._task.what}, at {site},")
@@ -139,11 +136,7 @@ class GlobalRaces:
             bursts.append((starts, starts + runs[-1][0]))
         # Cells are the pieces between all the places where a burst starts or ends.
         edges = np.unique(np.concatenate([each for pair in bursts for each in pair]))
-        writer, readers, exposed = (
-            np.full(len(edges), -1),
-            np.zeros(len(edges), int),
-            np.zeros(len(edges), bool),
-        )
+        writer, readers, exposed = (np.full(len(edges), -1), np.zeros(len(edges), int), np.zeros(len(edges), bool))
         reader_sets: list[list[_Access]] = [[]]
         for number, (access, (starts, ends)) in enumerate(zip(accesses, bursts, strict=True)):
             first = np.searchsorted(edges, starts)
@@ -157,9 +150,7 @@ class GlobalRaces:
             else:
                 exposed[cells] |= writer[cells] < 0
                 readers[cells] = len(reader_sets) + which
-                reader_sets += [
-                    [*(r for r in reader_sets[each] if not r.precedes(access)), access] for each in sets
-                ]
+                reader_sets += [[*(r for r in reader_sets[each] if not r.precedes(access)), access] for each in sets]
             for rival in rivals:
                 if not rival.precedes(access):
                     self._race(block, rival, access)

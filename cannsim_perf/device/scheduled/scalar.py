@@ -27,9 +27,7 @@ running: ContextVar[Any] = ContextVar("running", default=None)
 
 
 class ScalarUnit:
-    def __init__(
-        self, launch: "Launch", pipes: BlockPipes, core: int, channels: dict[Hashable, Channel]
-    ) -> None:
+    def __init__(self, launch: "Launch", pipes: BlockPipes, core: int, channels: dict[Hashable, Channel]) -> None:
         self.launch = launch
         self.core = core
         self.block = pipes.block
@@ -90,9 +88,7 @@ class ScalarUnit:
         else:
             self._push(lane, entry, None)
 
-    def wait(
-        self, lane: int, channel: Channel, delay_ps: int, site: str, log: list[int] | None = None
-    ) -> None:
+    def wait(self, lane: int, channel: Channel, delay_ps: int, site: str, log: list[int] | None = None) -> None:
         entry = Wait(channel, self.waits[channel], delay_ps, site, log)
         self.waits[channel] += 1
         if lane != self._number:
@@ -116,11 +112,7 @@ class ScalarUnit:
         """Read one element, or write it if there is a `value`."""
         write, world = value is not None, self.launch.hardware.world
         instr = Instr(
-            "set_value" if write else "get_value",
-            self._number,
-            (operand,) * write,
-            (operand,) * (not write),
-            site,
+            "set_value" if write else "get_value", self._number, (operand,) * write, (operand,) * (not write), site
         )
         self._count(site)
         self._now_ps += self._issue_ps
@@ -142,9 +134,7 @@ class ScalarUnit:
     def _count(self, site: str) -> None:
         self._issued += 1
         if self._issued > MAX_INSTRUCTIONS:
-            raise InputError(
-                f"{site}: a core has issued more than the limit of {MAX_INSTRUCTIONS} instructions"
-            )
+            raise InputError(f"{site}: a core has issued more than the limit of {MAX_INSTRUCTIONS} instructions")
 
     def _push(self, lane: int, entry: Decoded | Set | Wait, place: Place | None) -> None:
         self._count(self.launch.name)
@@ -163,13 +153,9 @@ class ScalarUnit:
         if found:
             number, leader = max(found, key=lambda last: last[0])
             delay_ps = self.launch.hardware.world.assembler.unit_flag_ps(leader.priced, decoded.priced)
-            self._push(
-                instr.lane, Wait(self.channels["unit flag", other], number, delay_ps, instr.site), None
-            )
+            self._push(instr.lane, Wait(self.channels["unit flag", other], number, delay_ps, instr.site), None)
         elif instr.op == "fixpipe":
-            raise InputError(
-                f"{instr.site}: this fixpipe has unit_flag, but no mmad with it has written the tile"
-            )
+            raise InputError(f"{instr.site}: this fixpipe has unit_flag, but no mmad with it has written the tile")
 
     def _pause(self, steps: Any) -> Any:
         """Leave the kernel's Python until the generator `steps` has run in the event loop."""
