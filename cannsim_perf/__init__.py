@@ -1,17 +1,17 @@
 """A discrete-event simulator of Huawei Ascend NPUs that computes real data.
 
-The names in ``__all__`` are public. Every submodule but `ascendc` is internal.
+The names in ``__all__`` are public. Every submodule but `ascendc` and `atb` is internal.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cannsim_perf import ascendc
+    from cannsim_perf import ascendc, atb
     from cannsim_perf.errors import Deadlock, Fault, InputError
+    from cannsim_perf.machine import Buffer, Event, Graph, Machine, Stream
     from cannsim_perf.result import Comparison, Result
     from cannsim_perf.runtime.codes import AclError
-    from cannsim_perf.runtime.machine import Buffer, Event, Graph, Machine, Stream
     from cannsim_perf.study.runs import compare, run
 
     pypto: Any
@@ -29,6 +29,7 @@ __all__ = [
     "Result",
     "Stream",
     "ascendc",
+    "atb",
     "compare",
     "pypto",
     "run",
@@ -39,14 +40,14 @@ _HOMES = {
     "errors": ("Deadlock", "Fault", "InputError"),
     "result": ("Comparison", "Result"),
     "runtime.codes": ("AclError",),
-    "runtime.machine": ("Buffer", "Event", "Graph", "Machine", "Stream"),
+    "machine": ("Buffer", "Event", "Graph", "Machine", "Stream"),
     "study.runs": ("compare", "run"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ascendc":
-        return import_module(f"{__name__}.ascendc")
+    if name in ("ascendc", "atb"):
+        return import_module(f"{__name__}.{name}")
     if name == "pypto":
         return import_module(f"{__name__}.compat.pypto").modules()["pypto"]
     for module, names in _HOMES.items():

@@ -10,13 +10,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cannsim_perf import dtypes
-from cannsim_perf.compiler.draft import Draft
-from cannsim_perf.device.isa import BUFFERS, LANE, LANES, SCRATCH, UB0, UB1, Instr, Operand, space_name
+from cannsim_perf.compiler.draft import Buffer, Draft
+from cannsim_perf.device.isa import BUFFERS, LANE, LANES, SCRATCH, UB0, UB1, Instr, Operand, space_name, ub_of
 from cannsim_perf.device.program import PairDecision
 from cannsim_perf.errors import InputError
 from hwmodels.chip import Chip, buffer_bytes
 
-_SPILL_ALIGNMENT = 512
+_SCRATCH_BYTES = 1 << 40
+_SCRATCH_ALIGNMENT = 512
 
 
 class Allocated(NamedTuple):
@@ -25,6 +26,11 @@ class Allocated(NamedTuple):
     shift_bytes: dict[int, int]
     scratch_bytes: int
     pairs: list[PairDecision]
+    spills: bool
+
+
+class DoesNotFit(InputError):
+    """A tile is too large for a buffer."""
 
 
 class _Fragmented(Exception):
@@ -50,15 +56,19 @@ def _names(operands: list[Operand] | tuple[Operand, ...]) -> list[int]:
 class _Allocator:
     def __init__(self, draft: Draft, chip: Chip, single_buffered: set[int]) -> None:
         self._draft = draft
-        self._buffers = draft.buffers
+        self._buffers = {
+            name: each._replace(nbytes=dtypes.round_up(each.nbytes, _SCRATCH_ALIGNMENT))
+            if each.slot == SCRATCH
+            else each
+            for name, each in draft.buffers.items()
+        }
         self._chip = chip
         self._single_buffered = single_buffered
-        self._capacity = [buffer_bytes(chip, name) for _, name in BUFFERS]
-        self._live: list[dict[int, int]] = [{} for _ in BUFFERS]  # By slot: buffer to address.
-        self._cooling: list[dict[object, tuple[int, int]]] = [{} for _ in BUFFERS]  # By slot: role to range.
-        self._high_water = [0] * len(BUFFERS)
-        self._spilled: dict[int, int] = {}
-        self._scratch_bytes = 0
+        self._capacity = [buffer_bytes(chip, name) for _, name in BUFFERS] + [_SCRATCH_BYTES]
+        self._live: list[dict[int, int]] = [{} for _ in self._capacity]  # By slot: buffer to address.
+        self._cooling: list[dict[object, tuple[int, int]]] = [{} for _ in self._capacity]  # By slot: role to range.
+        self._high_water = [0] * len(self._capacity)
+        self._spilled: dict[int, int] = {}  # The buffer in scratch memory that holds each.
         self._instrs: list[Instr] = []
         self._placed: dict[Instr, Instr] = {}
         self._pairs = list(draft.pairs)
@@ -91,20 +101,20 @@ class _Allocator:
             for slot, capacity in enumerate(self._capacity)
             if 0 < self._high_water[slot] <= capacity // 2
         }
-        if self._scratch_bytes:
-            shifts[SCRATCH] = self._scratch_bytes
+        if scratch_bytes := self._high_water[SCRATCH]:
+            shifts[SCRATCH] = scratch_bytes
         orders = [(self._placed[earlier], self._placed[later]) for earlier, later in self._draft.orders]
-        return Allocated(self._instrs, orders, shifts, 2 * self._scratch_bytes, self._pairs)
+        return Allocated(self._instrs, orders, shifts, 2 * scratch_bytes, self._pairs, bool(self._spilled))
 
     def _emit(self, instr: Instr) -> None:
         sources = _names(instr.sources())
         if not self._place_all(instr, sources):
             # The operands themselves may be in the way, so bring them back one after another.
             for name in sources:
-                if name in self._live[self._buffers[name].slot]:
+                if self._buffers[name].slot != SCRATCH and name in self._live[self._buffers[name].slot]:
                     self._spill(name, instr.site)
             if not self._place_all(instr, sources):
-                raise self._too_large(instr, self._buffers[(sources or _names(instr.outs))[0]].slot)
+                raise self._too_large(instr, ub_of(LANES[instr.lane][0]))
         self._placed[instr] = replace(
             instr,
             outs=tuple(map(self._addressed, instr.outs)),
@@ -186,6 +196,8 @@ class _Allocator:
     def _free(self, name: int) -> None:
         slot, nbytes, role = self._buffers[name]
         address = self._live[slot].pop(name)
+        if name in self._spilled:
+            del self._live[SCRATCH][self._spilled[name]]
         self._cooling[slot].pop(role, None)
         if self._to_come[slot, role] and len(self._lanes[name]) > 1 and slot not in self._single_buffered:
             self._cooling[slot][role] = (address, address + nbytes)
@@ -193,24 +205,24 @@ class _Allocator:
     def _spill(self, name: int, site: str) -> None:
         slot, nbytes, _ = self._buffers[name]
         if name not in self._spilled:  # A buffer never changes once written, so one copy serves.
-            self._spilled[name] = self._scratch_bytes
-            self._scratch_bytes += dtypes.round_up(nbytes, _SPILL_ALIGNMENT)
+            copy = self._spilled[name] = -1 - len(self._buffers)
+            self._buffers[copy] = Buffer(SCRATCH, dtypes.round_up(nbytes, _SCRATCH_ALIGNMENT), "spill")
+            self._take(copy, self._find([SCRATCH], self._buffers[copy].nbytes) or 0)
             self._instrs.append(self._scratch_copy(name, site, back=False))
         del self._live[slot][name]
 
     def _scratch_copy(self, name: int, site: str, back: bool) -> Instr:
         slot, nbytes, _ = self._buffers[name]
         local = Operand(slot, self._live[slot][name], (nbytes,), (1,), dtypes.UINT8)
-        remote = local._replace(slot=SCRATCH, offset=self._spilled[name])
+        remote = local._replace(slot=SCRATCH, offset=self._live[SCRATCH][self._spilled[name]])
         out, source, pipe = (local, remote, "MTE2") if back else (remote, local, "MTE3")
         return Instr("copy", LANE[BUFFERS[slot][0], pipe], (out,), (source,), site)
 
     def _too_large(self, instr: Instr, slot: int) -> InputError:
         names = {*self._live[slot], *_names([*instr.sources(), *instr.outs])}
         needed = sum(self._buffers[name].nbytes for name in names if self._buffers[name].slot == slot)
-        call = "set_vec_tile_shapes" if slot in (UB0, UB1) else "set_cube_tile_shapes"
-        return InputError(
+        return DoesNotFit(
             f"{instr.site}: the tile does not fit {space_name(slot)}: it needs {needed} bytes, and "
             f"{space_name(slot)} of the {self._chip.name} has {self._capacity[slot]}; "
-            f"use smaller tiles ({call})"
+            f"use smaller {'vector' if slot in (UB0, UB1) else 'cube'} tiles"
         )

@@ -30,6 +30,8 @@ def _reason(pair: Pair, low: Drain, high: Drain) -> str | None:
     source, out = low.instr.sources()[0], low.instr.outs[0]
     if out.dtype is not source.dtype:
         return f"the copies cast {source.dtype} to {out.dtype}, and dual-dst cannot cast"
+    if low.instr.relu:
+        return "the copies apply a ReLU, and dual-dst cannot"
     if geometric := obstacle(pair):
         return geometric
     if low.core == high.core:

@@ -7,14 +7,14 @@ from cannsim_perf.compiler.draft import Draft
 from cannsim_perf.compiler.options import Target
 from cannsim_perf.compiler.tiles import Tile
 from cannsim_perf.device.costs import cube_macs_per_cycle
-from cannsim_perf.device.isa import AIC, L0A, L0B, L0C, L1, LANE, Instr, Operand
+from cannsim_perf.device.isa import AIC, BT, L0A, L0B, L0C, L1, LANE, Instr, Operand
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang.graph import CubeTiles
 
 MAX_MMADS = 200_000
 
 
-def lower_matmul(draft: Draft, tile: Tile, a: Operand, b: Operand, target: Target) -> Operand:
+def lower_matmul(draft: Draft, tile: Tile, a: Operand, b: Operand, bias: list[Operand], target: Target) -> Operand:
     """Append the instructions, and return the product in L0C."""
     attrs = dict(tile.attrs)
     tiles: CubeTiles = attrs["tiles"]
@@ -25,6 +25,7 @@ def lower_matmul(draft: Draft, tile: Tile, a: Operand, b: Operand, target: Targe
     if -(-m // tiles.m[0]) * -(-n // tiles.n[0]) * -(-k // tiles.k[0]) > MAX_MMADS:
         raise InputError(f"{tile.site}: one tile needs more than the limit of {MAX_MMADS} mmads; use larger tiles")
     product = draft.new(L0C, (m, n), dtypes.FP32 if a.dtype.is_float else dtypes.INT32, "product")
+    rows_in_bt = [_bias_to_bt(draft, row, product, tile.site) for row in bias]
     for outer, depth in _spans(k, tiles.k[1]):
         a_l1, b_l1 = left.to_l1(outer, depth), right.to_l1(outer, depth)
         for inner, step in _spans(depth, tiles.k[0]):
@@ -40,13 +41,22 @@ def lower_matmul(draft: Draft, tile: Tile, a: Operand, b: Operand, target: Targe
                             "mmad",
                             LANE[AIC, "M"],
                             (out,),
-                            (a_l0, b_l0),
+                            (a_l0, b_l0, *(each.part((column,), (columns,)) for each in rows_in_bt if first)),
                             tile.site,
                             accumulate=not first,
+                            hf32=attrs.get("hf32", False),
                             unit_flag=target.unit_flag and (first or last),
                         )
                     )
     return product
+
+
+def _bias_to_bt(draft: Draft, row: Operand, product: Operand, site: str) -> Operand:
+    """The copy into the bias table widens it to the accumulator's type."""
+    in_l1, in_bt = draft.new(L1, row.shape, row.dtype, BT), draft.new(BT, row.shape, product.dtype, BT)
+    draft.instrs.append(Instr("copy", LANE[AIC, "MTE2"], (in_l1,), (row,), site))
+    draft.instrs.append(Instr("copy", LANE[AIC, "MTE1"], (in_bt,), (in_l1,), site))
+    return in_bt
 
 
 def _spans(size: int, step: int) -> Iterator[tuple[int, int]]:
@@ -60,7 +70,7 @@ class _Side:
         self.remote = panel.matrix(transposed=k_first)
         self._draft = draft
         self._site = site
-        self._panel = panel
+        self._panel = panel if panel.slot >= 0 else None  # A temporary has no address yet.
         self._l0 = l0
         self._k_first = k_first
 

@@ -12,13 +12,13 @@ from cannsim_perf.compiler.memory_order import order_memory
 from cannsim_perf.compiler.merge import merge_tasks
 from cannsim_perf.compiler.options import Target
 from cannsim_perf.compiler.partition import partition
-from cannsim_perf.compiler.schedule import schedule
+from cannsim_perf.compiler.schedule import in_written_order, schedule
 from cannsim_perf.compiler.signature import Signature, signature_of
 from cannsim_perf.compiler.sync import insert_flags
 from cannsim_perf.compiler.tiles import Tile
 from cannsim_perf.compiler.tiling import needed_nodes, tile_graph
 from cannsim_perf.device.isa import AIC
-from cannsim_perf.device.program import Image, Program
+from cannsim_perf.device.program import Bindings, Image, Program
 from cannsim_perf.lang.graph import Graph, Node, Slice
 from hwmodels.cores import CoreKind
 
@@ -31,7 +31,7 @@ def compile_graph(graph: Graph, target: Target) -> Image:
     for subgraph in partition(tiling):
         signature = signature_of(subgraph.tiles)
         if (program := programs.get(signature.key)) is None:
-            program = programs[signature.key] = _compile_tiles(subgraph.tiles, signature, target)
+            program = programs[signature.key] = _compile_tiles(schedule(subgraph.tiles), signature, target)
         compiled[subgraph] = (program, signature.bindings)
     workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in tiling.storages[graph.arguments :]]
     needed = needed_nodes(graph.nodes)
@@ -39,14 +39,25 @@ def compile_graph(graph: Graph, target: Target) -> Image:
     return Image(graph.name, tasks, workspaces, footprints(needed), _notes(graph, needed, target))
 
 
+def compile_body(graph: Graph, target: Target) -> tuple[Program, Bindings]:
+    """A graph as one program, in the order written: one tile of a library operator, which is its own schedule.
+
+    Whatever it passes through global memory lies in the core's scratch area.
+    """
+    steps = tile_graph(graph, target.chip, mixed=target.has_l0c_to_ub).steps
+    tiles = in_written_order([tile for step in steps for tile in step])
+    signature = signature_of(tiles, graph.arguments)
+    return _compile_tiles(tiles, signature, target), signature.bindings
+
+
 def _compile_tiles(tiles: list[Tile], signature: Signature, target: Target) -> Program:
     cores = assign_cores(tiles)
-    draft = lower(schedule(tiles), cores, signature.slots, target)
+    draft = lower(tiles, cores, signature.slots, target)
     fuse_dual_dst(draft, target.dual_dst)
-    instrs, orders, shift_bytes, scratch_bytes, pairs = allocate(draft, target.chip)
+    instrs, orders, shift_bytes, scratch_bytes, pairs, spills = allocate(draft, target.chip)
     used = set(cores.values())
     kind = CoreKind.AI_CORE if used == {AIC} else CoreKind.MIX_AIC if AIC in used else CoreKind.AI_VECTOR_CORE
-    return Program(kind, instrs, insert_flags(instrs, orders), shift_bytes, scratch_bytes, pairs)
+    return Program(kind, instrs, insert_flags(instrs, orders), shift_bytes, scratch_bytes, pairs, spills)
 
 
 def _notes(graph: Graph, needed: list[Node], target: Target) -> list[str]:

@@ -30,3 +30,11 @@ def schedule(tiles: list[Tile]) -> list[Tile]:
                 if not missing(store):
                     done[store] = None
     return list(done)
+
+
+def in_written_order(tiles: list[Tile]) -> list[Tile]:
+    """As they are, but that a product is stored at once, which frees L0C."""
+    position = {tile: number for number, tile in enumerate(tiles)}
+    return sorted(
+        tiles, key=lambda tile: position[tile.parts()[0].tile if tile.op == "store" and tile.on_cube else tile]
+    )

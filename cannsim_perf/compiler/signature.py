@@ -1,5 +1,6 @@
 """Tells which subgraphs are the same code at other addresses, so that each is compiled once."""
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ class Signature(NamedTuple):
     bindings: Bindings
 
 
-def signature_of(tiles: list[Tile]) -> Signature:
+def signature_of(tiles: list[Tile], bound: float = math.inf) -> Signature:
+    """Only the first `bound` storages get windows; the others are the program's own temporaries."""
     numbers = {tile: number for number, tile in enumerate(tiles)}
     distinct: dict[tuple[Window, bool, Hashable], int] = {}
     slots = {}
@@ -28,7 +30,7 @@ def signature_of(tiles: list[Tile]) -> Signature:
         for position, each in (*enumerate(tile.inputs), (TARGET, tile.target)):
             if isinstance(each, Part):
                 operands.append((numbers[each.tile], each.starts, each.sizes, each.axes))
-            elif isinstance(each, Window):
+            elif isinstance(each, Window) and each.storage.index < bound:
                 # Two reads of a window are one only if the same stores come before both.
                 slot = distinct.setdefault((each, position == TARGET, after), FIRST_WINDOW + len(distinct))
                 slots[tile, position] = slot

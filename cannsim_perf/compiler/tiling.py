@@ -18,6 +18,7 @@ from cannsim_perf.lang.graph import CubeTiles, Graph, Node, Scalar, Slice, Stora
 from hwmodels.chip import Chip, buffer_bytes
 
 MAX_TILES = 1_000_000
+WHOLE_TILE_OPS = ("reduce_sum", "reduce_max", "top_indices", "gather", "causal_mask")
 
 Cuts = list[list[int]]  # For each axis, where its tiles begin, and then its size.
 
@@ -88,6 +89,8 @@ class _Tiler:
     def tile(self, node: Node) -> None:
         if node.op == "matmul":
             self._matmul(node)
+        elif node.op in WHOLE_TILE_OPS:
+            self._whole(node)
         elif node.target is not None:
             self._write(node, node.target)
         else:
@@ -137,7 +140,7 @@ class _Tiler:
         return Part(tiles[corner], within, box.sizes, box.axes)
 
     def _matmul(self, node: Node) -> None:
-        a, b = (self._in_memory(each) for each in node.inputs if isinstance(each, Window | Slice))
+        a, b, *bias = (self._in_memory(each) for each in node.inputs if isinstance(each, Window | Slice))
         a_trans, b_trans = node.attrs["a_trans"], node.attrs["b_trans"]
         k = a.shape[-2 if a_trans else -1]
         tiles: CubeTiles = node.attrs["tiles"]
@@ -154,6 +157,7 @@ class _Tiler:
                     ((starts[axis], 0), (sizes[axis], k)) if k_last else ((0, starts[axis]), (k, sizes[axis]))
                 )
                 inputs.append(self._source(window, starts[:-2] + corner, sizes[:-2] + extent))
+            inputs += [row.part(starts[-1:], sizes[-1:]) for row in bias]
             made[starts] = Tile("matmul", inputs, sizes, node.dtype, node.site, attrs)
         self._keep(node, cuts, made)
 
@@ -182,6 +186,19 @@ class _Tiler:
             sources = [self._source(e, starts, sizes) if isinstance(e, Window | Slice) else e for e in inputs]
             made[starts] = Tile(node.op, sources, sizes, node.dtype, node.site, attrs)
         self._keep(node, cuts, made)
+
+    def _whole(self, node: Node) -> None:
+        """An operation whose inputs are not laid out like its result, and so is not cut."""
+        sources = []
+        for each in node.inputs:
+            assert isinstance(each, Window | Slice)
+            if isinstance(each, Slice) and (
+                any(self._inner_cuts(each)) or (each.node.op == "matmul" and not self._mixed)
+            ):
+                each = self._in_memory(each)
+            sources.append(self._source(each, (0,) * len(each.shape), each.shape))
+        tile = Tile(node.op, [*sources], node.shape, node.dtype, node.site, tuple(node.attrs.items()))
+        self._keep(node, self._cut(node, node.shape), {(0,) * len(node.shape): tile})
 
     def _vector_input(self, node: Node, tile: Shape, value: Slice, others: list[Value | Scalar]) -> Value:
         # All tiles that share an on-chip input run on one core, which would serialise a broadcast.

@@ -18,8 +18,8 @@ def path_of(instr: Instr) -> str:
     return f"{space_name(instr.sources()[0].slot)}_to_{space_name(instr.outs[0].slot)}".lower()
 
 
-def cube_macs_per_cycle(chip: Chip, dtype: DType, site: str) -> float:
-    key = f"cube.{_CUBE_RATES.get(dtype)}_macs_per_cycle"
+def cube_macs_per_cycle(chip: Chip, dtype: DType, site: str, hf32: bool = False) -> float:
+    key = f"cube.{'hf32' if hf32 else _CUBE_RATES.get(dtype)}_macs_per_cycle"
     if key not in chip:
         known = ", ".join(str(each) for each, rate in _CUBE_RATES.items() if f"cube.{rate}_macs_per_cycle" in chip)
         raise InputError(f"{site}: the cube of the {chip.name} cannot multiply {dtype}; it takes {known}")
@@ -55,7 +55,7 @@ def _mmad_cycles(chip: Chip, instr: Instr) -> float:
     a, b = instr.sources()[:2]
     (m, k), n = a.shape, b.shape[1]
     macs = round_up(m, FRACTAL) * round_up(n, FRACTAL) * round_up(k, BLOCK_BYTES // a.dtype.itemsize)
-    return chip["cube.start_cycles"] + math.ceil(macs / cube_macs_per_cycle(chip, a.dtype, instr.site))
+    return chip["cube.start_cycles"] + math.ceil(macs / cube_macs_per_cycle(chip, a.dtype, instr.site, instr.hf32))
 
 
 def _fixpipe_cycles(chip: Chip, instr: Instr) -> float:
@@ -74,13 +74,17 @@ def _vector_cycles(chip: Chip, instr: Instr) -> float:
         for rate, count in op.steps.items()
     )
     operands = [*instr.outs, *sources]
-    shape = max((operand.shape for operand in operands), key=math.prod)
+    shape = max((operand.shape for operand in operands), key=math.prod) if op.reduces or op.sorts else operands[0].shape
     itemsize = max(operand.dtype.itemsize for operand in operands)
     rows, row_bytes = math.prod(shape[:-1]), shape[-1] * itemsize
     # Rows that follow one another in every operand run as one; otherwise each starts a new repeat.
     if rows > 1 and all(operand.shape == shape and _is_packed(operand) for operand in operands):
         rows, row_bytes = 1, rows * round_up(row_bytes, BLOCK_BYTES)
     cycles = chip["vector.start_cycles"] + rows * -(-row_bytes // REPEAT_BYTES) * per_repeat
+    if op.sorts:
+        # Runs of 32 are sorted, and then merged four at a time. No timing of either is published.
+        passes = 1 + math.ceil(math.log(max(1, shape[-1] / 32), 4))
+        cycles += math.prod(shape[:-1]) * -(-shape[-1] // 32) * passes * chip["vector.reduce_cycles"]
     if op.reduces and instr.outs[0].shape[-1] < shape[-1]:
         # A row is folded to one repeat, which is then reduced across its elements.
         cycles += rows * (chip["vector.reduce_cycles"] - per_repeat)

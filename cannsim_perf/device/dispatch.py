@@ -1,11 +1,13 @@
-"""Runs a compiled kernel: the AICPU hands each task to a core as soon as its inputs are ready."""
+"""Runs a compiled kernel: as blocks, or by the AICPU, which hands each task to a core when its inputs are ready."""
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
 from cannsim_perf.device.assemble import Code
+from cannsim_perf.device.blocks import run_blocks
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.device.executor import Executor, Frame
 from cannsim_perf.device.isa import BUFFERS, FIRST_WINDOW, LANES, SCRATCH
@@ -13,6 +15,7 @@ from cannsim_perf.device.memory import Block
 from cannsim_perf.device.program import IN_FLIGHT, Image, Task
 from cannsim_perf.dtypes import Array
 from hwmodels.chip import time_ps
+from hwmodels.cores import Core
 from hwmodels.engine import Steps
 
 # A tensor in global memory: its block and its offset there.
@@ -35,15 +38,31 @@ def hold_aicpu(hardware: Hardware, usage: Usage, what: str, work: int | Steps) -
     hardware.npu.aicpu.put(thread)
 
 
-def run_image(hardware: Hardware, image: Image, arguments: Sequence[Located], usage: Usage) -> Steps:
+def run_image(hardware: Hardware, image: Image, given: Sequence[Located], usage: Usage, arguments: int) -> Steps:
+    """`given` are its `arguments`, and then its workspaces if the caller provides those."""
     chip, engine = hardware.world.chip, hardware.world.engine
-    workspaces = [hardware.allocate(size, f"a workspace of {image.name}") for size in image.workspace_bytes]
+    lacking = image.workspace_bytes[len(given) - arguments :]
+    workspaces = [hardware.allocate(size, f"a workspace of {image.name}") for size in lacking]
+    tensors = [*given, *((block, 0) for block in workspaces)]
     yield engine.after(time_ps(chip, "launch.kernel_start_us"))
-    yield from hold_aicpu(hardware, usage, "start", time_ps(chip, "aicpu.launch_us"))
-    if image.tasks:
-        yield _Dispatch(hardware, image, [*arguments, *((block, 0) for block in workspaces)], usage).done
+    if image.phases is None:
+        yield from hold_aicpu(hardware, usage, "start", time_ps(chip, "aicpu.launch_us"))
+        if image.tasks:
+            yield _Dispatch(hardware, image, tensors, usage).done
+    else:
+        for first, last in itertools.pairwise(itertools.accumulate(image.phases, initial=0)):
+            if first:
+                yield engine.after(time_ps(chip, "sync.all_core_flag_ns"))
+            yield from _run_phase(hardware, image.tasks[first:last], tensors, usage)
     for block in workspaces:
         hardware.release(block)
+
+
+def _run_phase(hardware: Hardware, tasks: list[Task], tensors: list[Located], usage: Usage) -> Steps:
+    def run_block(index: int, cores: tuple[Core, ...]) -> Steps:
+        return _run_task(Executor(hardware, cores, usage), tasks[index], tensors)
+
+    return run_blocks(hardware, tasks[0].kind, len(tasks), run_block)
 
 
 class _Dispatch:

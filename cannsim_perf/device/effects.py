@@ -76,6 +76,9 @@ def _mmad(instr: Instr) -> Effect:
 
     def widen(operand: Operand, memories: Memories) -> Array:
         tile = view(operand, memories)
+        if instr.hf32:
+            rounded = ((tile.view(np.uint32) + np.uint32(1 << 12)) & np.uint32(0xFFFF_E000)).view(np.float32)
+            return np.where(np.isfinite(tile), rounded, tile)
         if operand.strides[0] < operand.strides[1]:
             return _widened(tile.T).astype(wide, copy=False).T
         return _widened(tile).astype(wide, copy=False)
@@ -107,7 +110,7 @@ def _vector(instr: Instr) -> Effect:
     like = (sources or [out])[-1].dtype.numpy
     with np.errstate(over="ignore"):
         ins = [each if isinstance(each, Operand) else _widened(np.array(each).astype(like)) for each in instr.ins]
-    compute = op.compute
+    compute = partial(op.compute, **dict(instr.options)) if instr.options else op.compute
     if op.reduces:
         axes = tuple(axis for axis, size in enumerate(out.shape) if size < sources[0].shape[axis])
         compute = partial(compute, axis=axes, keepdims=True)

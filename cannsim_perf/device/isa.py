@@ -6,7 +6,7 @@ the hardware's NZ, ZZ and ZN layouts, whose order of bytes is not reproduced.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cannsim_perf.dtypes import DType, Shape, dense_strides, round_up
 from hwmodels.cores import CUBE_PIPES, VECTOR_PIPES
@@ -109,6 +109,8 @@ class Instr:
     site: str
     accumulate: bool = False  # An mmad adds to L0C instead of overwriting it.
     relu: bool = False  # Of a fixpipe.
+    hf32: bool = False  # An mmad rounds its fp32 inputs to 10 bits of fraction, and runs faster.
+    options: tuple[tuple[str, Any], ...] = ()  # Of a vector operation.
     unit_flag: bool = False
     region: Operand | None = None  # The part of global memory that L2 is asked about, if not the operand.
 

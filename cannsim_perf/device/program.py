@@ -42,6 +42,7 @@ class Program:
     shift_bytes: dict[int, int] = field(default_factory=dict)
     scratch_bytes: int = 0
     pairs: list[PairDecision] = field(default_factory=list)
+    spills: bool = False
 
 
 @dataclass(eq=False)
@@ -85,6 +86,9 @@ class Image:
     workspace_bytes: list[int]
     footprints: list[Footprint]
     notes: list[str]
+    # Without these the AICPU dispatches the tasks. With them the tasks are blocks, so many in each phase,
+    # and a barrier lies between phases.
+    phases: list[int] | None = None
 
     @cached_property
     def instances(self) -> Counter[Program]:

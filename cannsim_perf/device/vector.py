@@ -18,16 +18,19 @@ class VectorOp(NamedTuple):
     steps: Mapping[str, int]
     floats_only: bool = False
     reduces: bool = False  # Over the axes on which its output has one element.
+    sorts: bool = False
 
 
-def _cast(values: Array, dtype: DType) -> Array:
-    """From floating point to an integer, round to the nearest even and saturate."""
+def _cast(values: Array, dtype: DType, truncate: bool = False) -> Array:
+    """From floating point to an integer, round to the nearest even or truncate, and saturate."""
     if dtype.is_float or dtype is BOOL or values.dtype.kind != "f":
         return values
     limits = np.iinfo(dtype.numpy)
-    whole = np.nan_to_num(np.rint(values.astype(np.float64)))
-    clipped: Array = np.clip(whole, limits.min, np.nextafter(limits.max + 1.0, 0))
-    return clipped.astype(dtype.numpy)
+    whole = np.nan_to_num((np.trunc if truncate else np.rint)(values.astype(np.float64)))
+    # The largest 64-bit integers are no floats, so they are put in afterwards.
+    result: Array = np.clip(whole, limits.min, np.nextafter(limits.max + 1.0, 0)).astype(dtype.numpy)
+    result[whole >= limits.max] = limits.max
+    return result
 
 
 def _erf(x: Array) -> Array:
@@ -36,6 +39,22 @@ def _erf(x: Array) -> Array:
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
     result: Array = np.copysign(1 - series * np.exp(-x * x), x)
     return result
+
+
+def _top_indices(values: Array, k: int, largest: bool) -> Array:
+    """Of equal values, the first comes first. NaN is the largest."""
+    if not largest:
+        return np.argsort(values, kind="stable")[..., :k]
+    indices: Array = values.shape[-1] - 1 - np.argsort(values[..., ::-1], kind="stable")[..., : -k - 1 : -1]
+    return indices
+
+
+def _causal_mask(scores: Array, diagonal: int) -> Array:
+    return np.where(np.tri(scores.shape[-2], scores.shape[-1], diagonal, dtype=bool), scores, -np.inf)
+
+
+def _gather(values: Array, indices: Array) -> Array:
+    return np.take_along_axis(values, indices.clip(0, values.shape[-1] - 1), -1)
 
 
 _BINARY, _UNARY, _EXP = {"binary": 1}, {"unary": 1}, {"exp": 1}
@@ -56,6 +75,10 @@ VECTOR_OPS = {
     "log": VectorOp(np.log, _EXP, floats_only=True),
     "sqrt": VectorOp(np.sqrt, _EXP, floats_only=True),
     "erf": VectorOp(_erf, {"unary": 8, "binary": 7, "exp": 1, "div": 1}, floats_only=True),
+    "floor_div": VectorOp(np.floor_divide, {"div": 1, "unary": 2}),
+    "causal_mask": VectorOp(_causal_mask, _BINARY, floats_only=True),
+    "top_indices": VectorOp(_top_indices, _UNARY, sorts=True),
+    "gather": VectorOp(_gather, {"reduce": 1}),
     "reduce_sum": VectorOp(np.sum, _BINARY, reduces=True),
     "reduce_max": VectorOp(np.max, _BINARY, reduces=True),
     "reduce_min": VectorOp(np.min, _BINARY, reduces=True),

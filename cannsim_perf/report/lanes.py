@@ -89,12 +89,18 @@ def draw_rows(axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[fl
 
 def _link_launches(axes: Axes, trace: Trace, rows: Sequence[Row]) -> None:
     """A line from each of the host's calls to its task, unless there are too many to tell apart."""
-    y_of = {row.tracks[0].number: y for y, row in enumerate(rows) if row.tracks[0].group in ("host", "streams")}
-    links = [link for link in trace.launches() if all(track.number in y_of for track, _ in link)] if y_of else []
+    lanes = {
+        track.number: y for y, row in enumerate(rows) for track in row.tracks if track.group in ("host", "streams")
+    }
+    links = [link for link in trace.launches() if all(track.number in lanes for track, _ in link)] if lanes else []
     if len(links) <= _MOST_LINKS:
-        lines = [[((at - trace.origin_ps) / PS_PER_US, y_of[track.number]) for track, at in link] for link in links]
-        ends = [[(x0, y0 + 0.4), (x1, y1 - 0.4 if y1 > y0 else y1)] for (x0, y0), (x1, y1) in lines]
-        axes.add_collection(LineCollection(ends, colors="black", linewidths=0.5, zorder=3.5))
+        lines = []
+        for link in links:
+            (x0, y0), (x1, y1) = (((at - trace.origin_ps) / PS_PER_US, lanes[track.number]) for track, at in link)
+            # It crosses in the empty row below the hosts, and passes behind other lanes' bars.
+            gap = next((y for y in range(y0, len(rows)) if not rows[y].tracks), y0)
+            lines.append([(x0, y0), (x0, gap - 0.5), (x1, gap + 0.5), (x1, y1)])
+        axes.add_collection(LineCollection(lines, colors="#555555", linewidths=0.6, zorder=2.5))
 
 
 def _coverage(starts: Array, ends: Array, edges: Array) -> Array:

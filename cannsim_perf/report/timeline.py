@@ -88,6 +88,8 @@ def _overview(result: Result) -> list[Row]:
             pooled.setdefault("AICPU" if track.core is None else track.name.split()[-1], []).append(track)
         elif track.rank < _MOST_RANKS and len(rows) < _MOST_HOST_ROWS:
             name = f"{'host' if track.group == 'host' else 'stream'} {track.name}"
+            if track.group == "streams" and rows and rows[-1].tracks[0].group == "host":
+                rows.append(Row(str(track.rank), "submissions", []))
             rows.append(Row(str(track.rank), f"rank {track.rank} {name}" if result.ranks > 1 else name, [track]))
     return rows + [
         Row("pooled", f"{kind} (mean of {len(pooled[kind])})" if len(pooled[kind]) > 1 else kind, pooled[kind])

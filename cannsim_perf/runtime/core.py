@@ -41,6 +41,8 @@ class Runtime:
         self.captures: dict[Graph, list[HostStream]] = {}  # Those under way, with their streams.
         self._queues: list[Queue] = []
         self._synchronous: dict[tuple[Host, int], HostStream] = {}
+        self.operator_images: dict[Hashable, Image] = {}
+        self.per_host: dict[tuple[Host, type], Any] = {}  # What libraries keep for each thread.
         self._compiled: dict[Hashable, tuple[KernelGraph, Image]] = {}
         self._names: Counter[str] = Counter()
         self._idle_polls = self._activity = 0
@@ -65,7 +67,10 @@ class Runtime:
         self.hosts.call(call, time_ps(self.chip, figure))
 
     def compile(self, graph: KernelGraph) -> Image:
-        image = compile_graph(graph, self.target)
+        return self.adopt(compile_graph(graph, self.target))
+
+    def adopt(self, image: Image) -> Image:
+        """Take a compiled kernel into the report."""
         if sum(image.workspace_bytes) > self.devices[0].capacity_bytes:
             needed, there = sum(image.workspace_bytes), self.devices[0].capacity_bytes
             raise InputError(f"{image.name} needs {needed} bytes of workspace, and HBM has {there}")

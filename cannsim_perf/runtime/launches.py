@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from cannsim_perf.ascendc.definition import ScheduledKernel
@@ -11,6 +12,7 @@ from cannsim_perf.device.hazards import Touch
 from cannsim_perf.device.program import Image
 from cannsim_perf.device.scheduled.cpu import run_on_aicpu
 from cannsim_perf.device.scheduled.launch import Launch, LaunchOptions
+from cannsim_perf.dtypes import round_up
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.codes import AclError, Code
 from cannsim_perf.runtime.queues import Work
@@ -28,8 +30,19 @@ _CODES = {
 }
 
 
-def compiled_work(hardware: Hardware, name: str, image: Image, arguments: Sequence[Region]) -> Work:
+def workspace_offsets(image: Image) -> list[int]:
+    """Where each of its workspaces lies in one block, and then that block's size."""
+    return list(accumulate((round_up(size, 512) for size in image.workspace_bytes), initial=0))
+
+
+def compiled_work(
+    hardware: Hardware, name: str, image: Image, arguments: Sequence[Region], workspace: Region | None = None
+) -> Work:
+    """Without a `workspace`, the kernel allocates what it needs as it starts."""
     located = [(region.block, region.offset) for region in arguments]
+    own = (
+        [] if workspace is None else [(workspace.block, workspace.offset + at) for at in workspace_offsets(image)[:-1]]
+    )
     reads, writes = [], []
     for each in image.footprints:
         if each.tensor < len(located):
@@ -38,11 +51,12 @@ def compiled_work(hardware: Hardware, name: str, image: Image, arguments: Sequen
             writes += [Touch(block, each.writes.shifted(offset), True)] if each.writes else []
 
     def run(usage: Usage) -> Steps:
-        for workspace in image.footprints:
-            if workspace.tensor >= len(located) and (missing := workspace.reads.minus(workspace.own)):
-                hardware.world.hazards.unwritten(workspace.name, missing, usage.accessor.what)
-        return run_image(hardware, image, located, usage)
+        for each in image.footprints:
+            if each.tensor >= len(located) and (missing := each.reads.minus(each.own)):
+                hardware.world.hazards.unwritten(each.name, missing, usage.accessor.what)
+        return run_image(hardware, image, located + own, usage, len(located))
 
+    writes += [] if workspace is None else [workspace.touch(write=True)]
     return Work(name, "kernel", run, reads + writes, image.instructions)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import simpy
 
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.device.hazards import Accessor, Clock, Touch, join
 from cannsim_perf.runtime.codes import AclError
 from cannsim_perf.runtime.ledger import Ledger
@@ -31,7 +31,13 @@ class Work:
     touches: Sequence[Touch] = ()
     instructions: int = 0
     check: Check | None = None
+    prepare: Callable[[], object] | None = None  # What the host does before each launch.
     codes: Mapping[str, int] = field(default_factory=dict)
+
+    def begin(self, world: World, usage: Usage) -> None:
+        for touch in self.touches:
+            world.hazards.access(usage.accessor, touch)
+            touch.block.stale |= touch.write and self.kind == "kernel" and not world.data
 
 
 class Marker:
@@ -111,9 +117,7 @@ class Queue:
         world, rank, start_ps = self.hardware.world, self.hardware.index, self._engine.now_ps
         self.clock[self] += 1
         usage = Usage(task, work.name, Accessor(self, self.clock.copy(), f"'{work.name}' ({site}) on {self}"))
-        for touch in work.touches:
-            world.hazards.access(usage.accessor, touch)
-            touch.block.stale |= touch.write and work.kind == "kernel" and not world.data
+        work.begin(world, usage)
         compare = work.check() if work.check else None
         yield from work.run(usage)
         end_ps, label = self._engine.now_ps, world.trace.label(work.name, work.kind)

@@ -6,6 +6,7 @@ from cannsim_perf.device.hazards import join
 from cannsim_perf.runtime.codes import AclError, Code
 from cannsim_perf.runtime.graphs import CaptureMode, CaptureStatus, Graph
 from cannsim_perf.runtime.queues import Await, Marker, Queue, Record, Submission, Work
+from cannsim_perf.trace import NOBODY
 from hwmodels.chip import time_ps
 
 if TYPE_CHECKING:
@@ -79,17 +80,16 @@ class HostStream:
     def __str__(self) -> str:
         return str(self.queue)
 
-    def submit(self, work: Work, site: str) -> int | None:
-        """Returns the task's number, or None if it is only captured."""
-        cost_ps = time_ps(self._runtime.chip, "host.launch_us")
-        if graph := self._capturing():
+    def submit(self, work: Work, site: str) -> None:
+        cost_ps, graph = time_ps(self._runtime.chip, "host.launch_us"), self._capturing()
+        task = NOBODY if graph else self._runtime.ledger.new_task()
+        if work.prepare is not None:
+            work.prepare()
+        self._hosts.call(f"{'capture' if graph else 'launch'} {work.name}", cost_ps, task)
+        if graph:
             graph.add_work(self.queue, work, site)
-            self._hosts.call(f"capture {work.name}", cost_ps)
-            return None
-        task = self._runtime.ledger.new_task()
-        self._hosts.call(f"launch {work.name}", cost_ps, task)
-        self.queue.push(Submission(work, task, site), self._hosts.current.publish())
-        return task
+        else:
+            self.queue.push(Submission(work, task, site), self._hosts.current.publish())
 
     def record(self, event: HostEvent) -> None:
         self._hosts.call("record event", time_ps(self._runtime.chip, "host.event_us"))

@@ -8,10 +8,13 @@ import numpy as np
 
 from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
 from cannsim_perf.device.scheduled.launch import LaunchOptions
-from cannsim_perf.errors import InputError, suggest
+from cannsim_perf.errors import InputError
 from cannsim_perf.lang import reference
 from cannsim_perf.lang.jit import JitKernel
 from cannsim_perf.lang.reference import Expected
+from cannsim_perf.ops.atb_runner import AtbError, atb_step
+from cannsim_perf.ops.launch import Call, Layout, eager_work
+from cannsim_perf.ops.operator import canonical, make, operators
 from cannsim_perf.runtime import copies, launches
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.core import Runtime
@@ -25,7 +28,8 @@ from cannsim_perf.scenario.verify import doubts, mismatch
 Reference = Callable[[], dict[int, Expected]]
 Planned = tuple[Work, Reference | None]
 
-OPS = ("memcpy", "memset")
+COPIES = ("memcpy", "memset")
+ATB_REPEAT = "atb_repeat"
 _LEAST_RELATIVE_SLACK = 2e-5  # Against a user's reference: room for fp32 sums in another order.
 
 
@@ -56,7 +60,7 @@ class Planner:
                 region = regions[at]
                 if wrong := mismatch(region.block.name, region.array(), region.dtype, each, step.tolerance):
                     found.append(wrong)
-                elif step.op not in OPS:
+                elif str(step.op).lower() not in COPIES:
                     doubted = doubts(region.block.name, each._replace(slack=None) if step.tolerance else each)
                     self._runtime.world.warnings |= dict.fromkeys(f"after '{step.name}', {d}" for d in doubted)
             return found
@@ -64,9 +68,28 @@ class Planner:
         return compare
 
     def _op(self, step: Step, rank: int, regions: Sequence[Region]) -> Planned:
-        op = str(step.op).lower()
-        if op not in OPS:
-            raise (step.at / "op").error(f"no operator named '{step.op}'; {suggest(op, OPS)}")
+        try:
+            op = canonical(str(step.op), [*COPIES, *operators(), ATB_REPEAT])
+        except InputError as error:
+            raise (step.at / "op").error(str(error)) from None
+        if op in COPIES:
+            return self._copy(step, op, rank, regions)
+        _require_device(step)
+        runtime, hardware, count = self._runtime, self._runtime.devices[rank], len(step.inputs)
+        layouts = [Layout.of(region, region.block.name) for region in regions]
+        try:
+            if op == ATB_REPEAT:
+                call, work = atb_step(
+                    runtime, hardware, step.name, step.attributes, regions, layouts[:count], layouts[count:]
+                )
+            else:
+                call = Call(runtime, make(operators()[op], step.attributes), layouts[:count], layouts[count:])
+                work = eager_work(runtime, call, hardware, step.name, regions)
+        except (InputError, AtbError) as error:
+            raise step.at.error(f"step '{step.name}': {error}") from None
+        return work, lambda: call.expected([region.array() for region in regions])
+
+    def _copy(self, step: Step, op: str, rank: int, regions: Sequence[Region]) -> Planned:
         if (len(step.inputs), len(step.outputs)) != (op == "memcpy", 1):
             raise step.at.error(f"{op} needs {'one' if op == 'memcpy' else 'no'} `in` tensor and one `out` tensor")
         for key in step.attributes.keys() - ({"value"} if op == "memset" else set()):
@@ -92,9 +115,7 @@ class Planner:
             raise (step.at / "kernel").error(
                 f"{given} is not a kernel; decorate it with pypto.frontend.jit or ascendc.kernel"
             )
-        for tensor in (*step.inputs, *step.outputs):
-            if tensor.place != "device":
-                raise step.at.error(f"{tensor.name} is in {tensor.place} memory; a kernel needs device tensors")
+        _require_device(step)
         return kernel
 
     def _compiled(self, step: Step, kernel: JitKernel, rank: int, regions: Sequence[Region]) -> Planned:
@@ -124,6 +145,12 @@ class Planner:
             return work, None
         function = self._code.function(step.reference, step.at / "reference")
         return work, lambda: _users_reference(step, function, regions)
+
+
+def _require_device(step: Step) -> None:
+    for tensor in (*step.inputs, *step.outputs):
+        if tensor.place != "device":
+            raise step.at.error(f"{tensor.name} is in {tensor.place} memory; a kernel needs device tensors")
 
 
 def _exactly(array: Any, like: Region) -> Expected:

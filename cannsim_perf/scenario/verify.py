@@ -12,7 +12,7 @@ _CHUNK = 1 << 16  # Elements compared at a time, which keeps the temporaries in 
 def mismatch(name: str, actual: Array, dtype: DType, expected: Expected, tolerance: Tolerance | None) -> str | None:
     """What is wrong, or None. A step's own `tolerance` replaces the reference's slack."""
     got_all, want_all = actual.reshape(-1), expected.values.reshape(-1)
-    slack = None if expected.slack is None else np.broadcast_to(expected.slack, actual.shape).reshape(-1)
+    slack = None if expected.slack is None else np.broadcast_to(expected.slack, expected.values.shape).reshape(-1)
     wrong, first = 0, ""
     for start in range(0, got_all.size, _CHUNK):
         part = slice(start, start + _CHUNK)

@@ -13,7 +13,17 @@ from cannsim_perf.compat.acl.state import AclState
 from cannsim_perf.compat.standins import UnsupportedName, patched
 from cannsim_perf.errors import caller_site
 
-LIBRARIES = ("ascendcl", "runtime", "acl_rt")
+LIBRARIES = (
+    "ascendcl",
+    "runtime",
+    "acl_rt",
+    "nnopbase",
+    "opapi",
+    "opapi_math",
+    "opapi_nn",
+    "aclnn_math",
+    "aclnn_ops_infer",
+)
 
 
 class ForeignFunction:

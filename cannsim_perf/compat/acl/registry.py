@@ -13,6 +13,7 @@ log = logging.getLogger("cannsim_perf.acl")
 C_TYPES: dict[str, Any] = {
     "ptr": ctypes.c_void_p,
     "size": ctypes.c_size_t,
+    "int8": ctypes.c_int8,
     "int": ctypes.c_int32,
     "uint": ctypes.c_uint32,
     "int64": ctypes.c_int64,
@@ -46,7 +47,10 @@ class Function(NamedTuple):
         state.calling[state.runtime.hosts.current] = self.name
         try:
             if null_output:
-                raise AclError(Code.INVALID_PARAM, "the pointer for a result is null")
+                raise AclError(
+                    Code.ACLNN_PARAM_NULLPTR if self.name.startswith("aclnn") else Code.INVALID_PARAM,
+                    "the pointer for a result is null",
+                )
             result = self.body(state, *inputs)
         except AclError as error:
             message = f"{self.name} at {state.site()} returns {error.code}: {error.explanation}"

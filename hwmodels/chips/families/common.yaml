@@ -13,6 +13,7 @@ sources:
   MS: mindie-agent/sim@c37960b, data/primitives (third party)
   VG: VirtualGPU/VirtualGPU, profiles/ascend910b3.json (third party)
   SIM: hw-native-sys/simpler, docs/hardware/mmio-performance.md
+  INSIGHT: Ascend/msinsight@4e16fca, a profile of host calls in test/st/level2
   SHMEM: hicann/shmem@643bfb73, hardware-architecture.md
   HCCL: hicann/hccl@09300b70, src/ops/op_common/selector/cost_model.cc
   GUESS: no published figure
@@ -27,6 +28,7 @@ scalar:
 cube:
   start_cycles: {value: 6, unit: cycles, source: PTO, status: assumed}
   fp16_macs_per_cycle: {value: 4096, unit: MAC/cycle, source: DEVKIT, status: spec}
+  hf32_macs_per_cycle: {value: 2048, unit: MAC/cycle, source: DEVKIT, status: spec}
   int8_macs_per_cycle: {value: 8192, unit: MAC/cycle, source: DEVKIT, status: spec}
 fix:
   elements_per_cycle: {value: 64, unit: elements/cycle, source: DEVKIT, status: spec}
@@ -45,6 +47,8 @@ l1_to_bt:
   bytes_per_cycle: {value: 32, unit: B/cycle, source: DEVKIT, status: spec}
   start_cycles: {value: 20, unit: cycles, source: DEVKIT, status: spec}
 host:
+  aclnn_prepare_us: {value: 9, unit: us, source: INSIGHT (mean launch less its runtime call on a 910B), status: assumed}
+  atb_setup_us: {value: 2, unit: us, source: GUESS, status: assumed}
   call_us: {value: 0.5, unit: us, source: GUESS, status: assumed}
   malloc_us: {value: 20, unit: us, source: GUESS, status: assumed}
   memcpy_gb_s: {value: 12, unit: GB/s, source: GUESS, status: assumed}

@@ -14,6 +14,8 @@ from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.dtypes import Array, DType, Shape, parse_dtype
 from cannsim_perf.errors import InputError, caller_site
 from cannsim_perf.lang.jit import JitKernel
+from cannsim_perf.ops.launch import Call, Layout, eager_work
+from cannsim_perf.ops.operator import canonical, make, operators
 from cannsim_perf.report import files
 from cannsim_perf.result import Result
 from cannsim_perf.runtime import graphs, launches
@@ -125,14 +127,11 @@ class Stream:
         self._runtime.copy(self._hardware.index, *_matching(self._runtime, dst, src), caller_site(), self._stream)
 
     def memset(self, dst: Buffer, byte: int = 0) -> None:
-        self._runtime.memset(self._hardware.index, _region(self._runtime, dst), byte, caller_site(), self._stream)
+        self._runtime.memset(self._hardware.index, region_of(self._runtime, dst), byte, caller_site(), self._stream)
 
     def launch(self, kernel: Any, /, *tensors: Buffer, blocks: int | None = None, **scalars: Any) -> None:
         """A PyPTO or hand-scheduled kernel, with its tensors in order and its other arguments by name."""
-        regions = [_region(self._runtime, each) for each in tensors]
-        for region in regions:
-            if not region.on_device or region.block.device != self._hardware.index:
-                raise _error(f"{region.block.name} is not in the memory of device {self._hardware.index}")
+        regions = self._on_device(tensors)
         if isinstance(kernel, ScheduledKernel):
             arguments = kernel.bind([TensorArgument(each.block, each.offset, each.dtype) for each in regions], scalars)
             options = LaunchOptions(1 if blocks is None else blocks)
@@ -148,6 +147,25 @@ class Stream:
                     raise _error(f"{kernel.name} writes {written.block.name}, which another argument overlaps")
             work = launches.compiled_work(self._hardware, kernel.name, image, regions)
         self._stream.submit(work, caller_site())
+
+    def op(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], /, **attributes: Any) -> None:
+        """An operator of the library. As in a framework, the host pays for both of its phases."""
+        runtime, regions = self._runtime, self._on_device([*inputs, *outputs])
+        layouts = [Layout.of(region) for region in regions]
+        try:
+            operator = make(operators()[canonical(name, list(operators()))], attributes)
+            call = Call(runtime, operator, layouts[: len(inputs)], layouts[len(inputs) :])
+            work = eager_work(runtime, call, self._hardware, operator.name, regions)
+        except InputError as error:
+            raise _error(str(error)) from None
+        self._stream.submit(work, caller_site())
+
+    def _on_device(self, tensors: Sequence[Buffer]) -> list[Region]:
+        regions = [region_of(self._runtime, each) for each in tensors]
+        for region in regions:
+            if not region.on_device or region.block.device != self._hardware.index:
+                raise _error(f"{region.block.name} is not in the memory of device {self._hardware.index}")
+        return regions
 
     def record(self) -> Event:
         event = HostEvent(self._runtime, f"the event recorded at {caller_site()}")
@@ -261,14 +279,14 @@ class Machine:
         return device
 
 
-def _region(runtime: Runtime, buffer: Buffer) -> Region:
+def region_of(runtime: Runtime, buffer: Buffer) -> Region:
     if not isinstance(buffer, Buffer) or buffer._runtime is not runtime:
         raise _error(f"found {type(buffer).__name__}, needs a Buffer of this machine")
     return buffer._region
 
 
 def _matching(runtime: Runtime, dst: Buffer, src: Buffer) -> tuple[Region, Region]:
-    out, source = _region(runtime, dst), _region(runtime, src)
+    out, source = region_of(runtime, dst), region_of(runtime, src)
     if (out.shape, out.dtype) != (source.shape, source.dtype):
         raise _error(f"cannot copy {src} to {dst}: their shapes and dtypes must be equal")
     return out, source

@@ -1,0 +1,45 @@
+"""The Repeat operation of ATB, the Ascend Transformer Boost library, on a `Machine`. docs/operators.md describes it."""
+
+from collections.abc import Sequence
+
+from cannsim_perf.dtypes import Shape
+from cannsim_perf.errors import caller_site
+from cannsim_perf.machine import Buffer, Machine, Stream, region_of
+from cannsim_perf.ops.atb_runner import AtbError, RepeatRunner, Status
+from cannsim_perf.ops.launch import Call, Layout
+from cannsim_perf.ops.operator import ArgumentError
+from cannsim_perf.runtime.launches import workspace_offsets
+
+__all__ = ["AtbError", "Repeat"]
+
+
+class Repeat:
+    """Set it up for tensors of some shapes, and then execute it on any tensors of those shapes."""
+
+    def __init__(self, machine: Machine, multiples: Sequence[int]) -> None:
+        self.reused_executor = False
+        self._runtime = machine._runtime
+        self._runner = RepeatRunner(self._runtime, multiples)
+        self._ready: tuple[list[Layout], Call] | None = None
+
+    def infer_shape(self, shape: Sequence[int]) -> Shape:
+        return self._runner.infer_shape(tuple(shape))
+
+    def setup(self, x: Buffer, out: Buffer) -> int:
+        """Returns the bytes of workspace needed. `reused_executor` then says whether the cache had an executor."""
+        self._ready = None
+        layouts = [Layout.of(region_of(self._runtime, each)) for each in (x, out)]
+        call = self._runner.check(layouts[:1], layouts[1:])
+        self.reused_executor = self._runner.setup(call)
+        self._ready = (layouts, call)
+        return workspace_offsets(call.image())[-1]
+
+    def execute(self, stream: Stream, x: Buffer, out: Buffer) -> None:
+        regions = stream._on_device([x, out])
+        if self._ready is None or self._ready[0] != [Layout.of(region) for region in regions]:
+            raise AtbError(Status.INVALID_PARAM, "execute needs a setup with tensors of these shapes and dtypes")
+        try:
+            work = self._ready[1].work(stream._hardware, "atb_repeat", regions)
+        except ArgumentError as error:
+            raise AtbError(Status.CANN_ERROR, f"aclnn refuses: {error}") from None
+        stream._stream.submit(work, caller_site())

@@ -1,0 +1,1 @@
+"""The operator library. Internal: operators are reached by name, from scenarios, `Stream.op` and aclnn."""

@@ -1,0 +1,133 @@
+"""ATB's Repeat: its stricter limits, its own status codes, and the cache of executors behind its Setup."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+from cannsim_perf.device.device import Hardware
+from cannsim_perf.dtypes import BF16, FP16, Shape
+from cannsim_perf.errors import Fault, suggest
+from cannsim_perf.ops.launch import Call, Layout
+from cannsim_perf.ops.library.layout import Repeat
+from cannsim_perf.ops.operator import ArgumentError
+from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.queues import Work
+
+MAX_AXES = 8
+CACHE_SLOTS = 16
+
+
+class Status(IntEnum):
+    INVALID_PARAM = 1
+    INVALID_IN_TENSOR_NUM = 5
+    INVALID_TENSOR_DIM = 8
+    INVALID_TENSOR_SIZE = 9
+    CANN_ERROR = 12
+    INVALID_TENSOR_INI_MATCH = 13
+
+
+class AtbError(Fault):
+    """A call that ATB refuses, with its status as `code`."""
+
+    def __init__(self, code: int, explanation: str) -> None:
+        super().__init__(int(code), explanation)
+        self.code = int(code)
+        self.explanation = explanation
+
+    def __str__(self) -> str:
+        return f"{self.explanation} (ATB status {self.code})"
+
+
+class ExecutorCache:
+    """Its slots are replaced in rotation, however recently each was used."""
+
+    def __init__(self) -> None:
+        self._keys: list[Hashable] = [None] * CACHE_SLOTS
+        self._next = 0
+
+    def find_or_add(self, key: Hashable) -> bool:
+        if key in self._keys:
+            return True
+        self._keys[self._next], self._next = key, (self._next + 1) % CACHE_SLOTS
+        return False
+
+
+class RepeatRunner:
+    def __init__(self, runtime: Runtime, multiples: Any) -> None:
+        if (
+            not isinstance(multiples, list | tuple)
+            or len(multiples) > MAX_AXES
+            or not all(isinstance(each, int) and each > 0 for each in multiples)
+        ):
+            raise AtbError(
+                Status.INVALID_PARAM, f"multiples is {multiples!r}, needs at most {MAX_AXES} integers above 0"
+            )
+        self.multiples = tuple(multiples)
+        self._runtime = runtime
+
+    def infer_shape(self, shape: Shape) -> Shape:
+        count = len(self.multiples)
+        if not 0 < len(shape) <= count:
+            raise AtbError(Status.INVALID_TENSOR_DIM, f"the input has {len(shape)} axes, needs 1 to {count}")
+        if 0 in shape:
+            raise AtbError(Status.INVALID_TENSOR_SIZE, f"the input has the shape {list(shape)}, needs some elements")
+        # ATB pairs axes with multiples from the left here, though it repeats them from the right.
+        repeated = sum(size > 1 and times > 1 for size, times in zip(shape, self.multiples, strict=False))
+        if count + repeated > MAX_AXES:
+            raise AtbError(
+                Status.INVALID_TENSOR_DIM, f"{count} multiples and {repeated} repeated axes are more than {MAX_AXES}"
+            )
+        return tuple(
+            size * times for size, times in zip((1,) * (count - len(shape)) + shape, self.multiples, strict=True)
+        )
+
+    def check(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Call:
+        if (len(inputs), len(outputs)) != (1, 1):
+            raise AtbError(Status.INVALID_IN_TENSOR_NUM, "Repeat needs one input and one output")
+        x, out = inputs[0], outputs[0]
+        if x.dtype not in (FP16, BF16) or out.dtype is not x.dtype:
+            raise AtbError(
+                Status.INVALID_TENSOR_INI_MATCH,
+                f"the tensors are {x.dtype} and {out.dtype}, needs both fp16 or both bf16",
+            )
+        if len(out.shape) != len(self.infer_shape(x.shape)):
+            raise AtbError(
+                Status.INVALID_TENSOR_DIM, f"the output has {len(out.shape)} axes, needs {len(self.multiples)}"
+            )
+        try:
+            return Call(self._runtime, Repeat(multiples=self.multiples), inputs, outputs)
+        except ArgumentError as error:
+            raise AtbError(Status.CANN_ERROR, f"aclnn refuses: {error}") from None
+
+    def setup(self, call: Call, reuse: bool = True) -> bool:
+        """Spend the host's time. Returns whether a cached executor spared it aclnn's first phase."""
+        runtime = self._runtime
+        cache = runtime.per_host.setdefault((runtime.hosts.current, ExecutorCache), ExecutorCache())
+        runtime.spend("ATB setup", "host.atb_setup_us")
+        hit = reuse and cache.find_or_add((self.multiples, call.windows[0].shape, call.windows[0].dtype))
+        if not hit:
+            runtime.spend("aclnnRepeatGetWorkspaceSize", "host.aclnn_prepare_us")
+        return bool(hit)
+
+
+def atb_step(
+    runtime: Runtime,
+    hardware: Hardware,
+    name: str,
+    attributes: Mapping[str, Any],
+    regions: Sequence[Region],
+    inputs: Sequence[Layout],
+    outputs: Sequence[Layout],
+) -> tuple[Call, Work]:
+    """A scenario's step, which is a Setup and an Execute each time."""
+    for key in attributes.keys() - {"multiples", "reuse"}:
+        raise ArgumentError(f"atb_repeat has no attribute '{key}'; {suggest(key, ('multiples', 'reuse'))}")
+    reuse = {"on": True, "off": False, "true": True, "false": False}.get(str(attributes.get("reuse", "on")).lower())
+    if reuse is None:
+        raise ArgumentError(f"atb_repeat's reuse is {attributes['reuse']!r}, needs on or off")
+    runner = RepeatRunner(runtime, attributes.get("multiples"))
+    call = runner.check(inputs, outputs)
+    work = call.work(hardware, name, regions)
+    work.prepare = lambda: runner.setup(call, reuse)
+    return call, work

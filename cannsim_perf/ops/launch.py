@@ -1,0 +1,159 @@
+"""From an operator and its tensors to a task for a stream."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cannsim_perf.compiler.footprint import spans_of
+from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.program import Image
+from cannsim_perf.dtypes import Array, DType, Shape, dense_strides
+from cannsim_perf.errors import InputError
+from cannsim_perf.lang import reference
+from cannsim_perf.lang.graph import Storage, Window
+from cannsim_perf.lang.reference import Expected
+from cannsim_perf.ops import vector_loops
+from cannsim_perf.ops.operator import ArgumentError, Operator
+from cannsim_perf.ops.plan import Plan
+from cannsim_perf.ops.windows import is_dense
+from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.codes import Code
+from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.launches import compiled_work
+from cannsim_perf.runtime.queues import Work
+from hwmodels.engine import Steps
+
+
+class Layout(NamedTuple):
+    """How a tensor lies from its first element on. `strides` count elements, and `label` is for messages."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    label: str = ""
+
+    @staticmethod
+    def of(region: Region, label: str = "") -> "Layout":
+        return Layout(region.shape, dense_strides(region.shape), region.dtype, label)
+
+
+class Call:
+    """An operator with the layouts of its tensors, checked. Raises ArgumentError."""
+
+    def __init__(
+        self, runtime: Runtime, operator: Operator, inputs: Sequence[Layout], outputs: Sequence[Layout]
+    ) -> None:
+        self.operator = operator
+        self.inputs = len(inputs)
+        self._runtime = runtime
+        names = operator.input_names([each.dtype for each in inputs], [each.dtype for each in outputs])
+        if not sum(not name.endswith("?") for name in names) <= len(inputs) <= len(names):
+            listed = ", ".join(f"optionally {name[:-1]}" if name.endswith("?") else name for name in names)
+            raise ArgumentError(f"{operator.name} is given {len(inputs)} inputs, needs {listed}")
+        if len(outputs) != len(operator.outputs):
+            raise ArgumentError(f"{operator.name} is given {len(outputs)} outputs, needs {', '.join(operator.outputs)}")
+        self.windows: list[Window] = []
+        for name, layout in zip((*names[: len(inputs)], *operator.outputs), (*inputs, *outputs), strict=True):
+            title = f"{operator.name}'s {name.rstrip('?')}" + (f" ({layout.label})" if layout.label else "")
+            storage = Storage(len(self.windows), title, layout.shape, layout.dtype)
+            self.windows.append(Window(storage, 0, layout.shape, layout.strides))
+        operator.check(*self.windows)
+        self._key = (operator, *(layout[:3] for layout in (*inputs, *outputs)))
+
+    def image(self, control: Array | None = None) -> Image:
+        """Compiled once for each signature."""
+        key, images = (self._key, None if control is None else control.tobytes()), self._runtime.operator_images
+        if key not in images:
+            images[key] = self._runtime.adopt(self._plan(control).image())
+        return images[key]
+
+    def _plan(self, control: Array | None) -> Plan:
+        operator, windows, inputs = self.operator, self.windows, self.inputs
+        plan = Plan(operator.name, self._runtime.target, [each.storage for each in windows], inputs, control)
+        if all(0 in each.shape for each in windows[inputs:]):
+            return plan
+        usable = [
+            w if is_dense(w) or 0 in w.shape or operator.takes_strides(w) else plan.workspace(w.dtype, *w.shape)
+            for w in windows
+        ]
+        for given, used in zip(windows[:inputs], usable, strict=False):
+            if given is not used:
+                vector_loops.copy(plan, given, used)
+        operator.schedule(plan, *usable)
+        for given, used in zip(windows[inputs:], usable[inputs:], strict=True):
+            if given is not used:
+                vector_loops.copy(plan, used, given)
+        return plan
+
+    def work(self, hardware: Hardware, name: str, regions: Sequence[Region], workspace: Region | None = None) -> Work:
+        """`regions` span the inputs and then the outputs."""
+        self._refuse_overlaps(regions)
+        if (control := self.operator.control) is None:
+            return compiled_work(hardware, name, self.image(), regions, workspace)
+        steering = regions[control]
+
+        def run(usage: Usage) -> Steps:
+            world = hardware.world
+            if steering.block.stale:
+                raise InputError(f"{steering.block.name} steers '{name}', and depends on data that --no-data skips")
+            try:
+                work = compiled_work(hardware, name, self.image(steering.array()), regions)
+            except ArgumentError as error:
+                world.hazards.report(f"{usage.accessor.what}: {error}")
+                usage.failure = "exception"
+                return
+            work.begin(world, usage)
+            yield from work.run(usage)
+
+        return Work(name, "kernel", run, [steering.touch(write=False)], codes={"exception": Code.AICORE_EXCEPTION})
+
+    def _refuse_overlaps(self, regions: Sequence[Region]) -> None:
+        for index in range(self.inputs, len(regions)):
+            out, window = regions[index], self.windows[index]
+            for other, theirs in zip(regions[:index], self.windows, strict=False):
+                same = other.offset == out.offset and (theirs[2:], theirs.dtype.itemsize) == (
+                    window[2:],
+                    window.dtype.itemsize,
+                )
+                if (
+                    not (same and self.operator.in_place)
+                    and other.overlaps(out)
+                    and _share_bytes(other, theirs, out, window)
+                ):
+                    raise ArgumentError(
+                        f"{window.storage.name} overlaps {theirs.storage.name}, needs memory of its own"
+                    )
+
+    def expected(self, arrays: Sequence[Array]) -> dict[int, Expected]:
+        """What the outputs should hold, by position, given all the tensors before the operator runs."""
+        if all(0 in each.shape for each in self.windows[self.inputs :]):
+            return {}
+        inputs = [
+            reference.widened(array, each.dtype)
+            for array, each in zip(arrays[: self.inputs], self.windows, strict=False)
+        ]
+        found = {}
+        with np.errstate(all="ignore"):
+            for at, (values, slack) in enumerate(self.operator.reference(inputs, self.windows), self.inputs):
+                dtype, values = self.windows[at].dtype, np.asarray(values)
+                rounded = reference.widened(values.astype(dtype.numpy), dtype)
+                if slack is not None and dtype.is_float:
+                    slack = slack + reference.rounding_slack(rounded, dtype)
+                if rounded.size < arrays[at].size:  # The operator leaves the rows after these as they are.
+                    rest = reference.widened(arrays[at], dtype)[len(rounded) :]
+                    rounded = np.concatenate([rounded, rest])
+                    slack = None if slack is None else np.concatenate([slack, np.zeros(rest.shape)])
+                found[at] = Expected(rounded, slack)
+        return found
+
+
+def _share_bytes(one: Region, first: Window, other: Region, second: Window) -> bool:
+    return bool(spans_of([first]).shifted(one.offset).intersection(spans_of([second]).shifted(other.offset)))
+
+
+def eager_work(runtime: Runtime, call: Call, hardware: Hardware, name: str, regions: Sequence[Region]) -> Work:
+    """As a framework calls an operator: both phases, every time."""
+    work = call.work(hardware, name, regions)
+    work.prepare = lambda: runtime.spend(f"prepare {name}", "host.aclnn_prepare_us")
+    return work

@@ -1,0 +1,112 @@
+"""`relu`, `gelu`, `sigmoid` and `swiglu`."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from cannsim_perf.dtypes import BF16, FP32, Array
+from cannsim_perf.lang import functions as f
+from cannsim_perf.lang.graph import Window
+from cannsim_perf.lang.reference import Expected
+from cannsim_perf.lang.tensor import Tensor
+from cannsim_perf.ops import vector_loops
+from cannsim_perf.ops.activations import Activation, activate, activated
+from cannsim_perf.ops.operator import (
+    FLOATS,
+    NUMBERS,
+    Operator,
+    axis_of,
+    need_dtype,
+    need_rank,
+    need_shape,
+    refuse,
+    register,
+)
+from cannsim_perf.ops.plan import Plan
+from cannsim_perf.ops.windows import narrowed
+
+
+class _Activation(Operator):
+    in_place = True
+
+    tile: PositiveInt | None = None
+
+    @property
+    def function(self) -> Activation:
+        return "relu" if self.name == "relu" else "sigmoid"
+
+    def check(self, *tensors: Window) -> None:
+        x, out = tensors
+        need_dtype(x, *(NUMBERS if self.name == "relu" else FLOATS))
+        need_dtype(out, *(FLOATS if x.dtype.is_float else [x.dtype]))
+        need_shape(out, x.shape)
+
+    def schedule(self, plan: Plan, *tensors: Window) -> None:
+        vector_loops.elementwise(plan, self._tile, (), tensors, self.tile)
+
+    def _tile(self, x: Tensor, out: Tensor) -> None:
+        as_it_is = self.name == "relu" and x.dtype is not BF16
+        out[...] = f.cast(activate(self.function, x if as_it_is else f.cast(x, FP32)), out.dtype)
+
+    def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
+        return [activated(self.function, Expected(inputs[0]))]
+
+
+@register
+class Relu(_Activation):
+    name = "relu"
+
+
+@register
+class Sigmoid(_Activation):
+    name = "sigmoid"
+
+
+@register
+class Gelu(_Activation):
+    name = "gelu"
+
+    approximate: Literal["none", "tanh"] = "none"
+
+    @property
+    def function(self) -> Activation:
+        return "gelu" if self.approximate == "none" else "gelu_tanh"
+
+
+@register
+class Swiglu(Operator):
+    """silu(gate) * up, of two inputs or of the two halves of one along `dim`."""
+
+    name = "swiglu"
+    inputs = ("input", "up?")
+
+    dim: int = -1
+    tile: PositiveInt | None = None
+
+    def _halves(self, x: Window) -> list[Window]:
+        need_rank(x, 1)
+        axis = axis_of(x, self.dim)
+        half, odd = divmod(x.shape[axis], 2)
+        if odd:
+            raise refuse(x, f"has the shape {list(x.shape)}", f"an even size on axis {axis}")
+        return [narrowed(x, axis, start, half) for start in (0, half)]
+
+    def check(self, *tensors: Window) -> None:
+        gate, up, out = tensors if len(tensors) == 3 else (*self._halves(tensors[0]), tensors[1])
+        for each in (gate, up, out):
+            need_dtype(each, *FLOATS)
+            need_shape(each, gate.shape)
+
+    def schedule(self, plan: Plan, *tensors: Window) -> None:
+        windows = tensors if len(tensors) == 3 else (*self._halves(tensors[0]), tensors[1])
+        vector_loops.elementwise(plan, self._tile, (), windows, self.tile)
+
+    def _tile(self, gate: Tensor, up: Tensor, out: Tensor) -> None:
+        out[...] = f.cast(activate("silu", f.cast(gate, FP32)) * f.cast(up, FP32), out.dtype)
+
+    def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
+        gate, up = inputs if len(inputs) == 2 else np.split(inputs[0], 2, self.dim)
+        values, slack = activated("silu", Expected(gate))
+        return [Expected(values * up, np.abs(up) * (0 if slack is None else slack))]

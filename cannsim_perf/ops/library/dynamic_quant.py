@@ -1,0 +1,66 @@
+"""`dynamic_quant`: each row to int8, with the scale that maps its largest magnitude to 127."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import PositiveInt
+
+from cannsim_perf.dtypes import FP32, INT8, Array
+from cannsim_perf.lang import functions as f
+from cannsim_perf.lang.graph import Window
+from cannsim_perf.lang.reference import Expected
+from cannsim_perf.lang.tensor import Tensor, elementwise
+from cannsim_perf.ops import vector_loops
+from cannsim_perf.ops.operator import FLOATS, Operator, need_dtype, need_rank, need_shape, register
+from cannsim_perf.ops.plan import Plan
+from cannsim_perf.ops.windows import reshaped
+
+_TINY = 1e-36  # Stands in for the largest magnitude of a row of zeros.
+
+
+@register
+class DynamicQuant(Operator):
+    name = "dynamic_quant"
+    outputs = ("out", "scale")
+
+    tile: PositiveInt | None = None
+
+    def check(self, *tensors: Window) -> None:
+        x, out, scale = tensors
+        need_rank(x, 1)
+        need_dtype(x, *FLOATS)
+        need_dtype(out, INT8)
+        need_dtype(scale, FP32)
+        need_shape(out, x.shape)
+        need_shape(scale, x.shape[:-1], (*x.shape[:-1], 1))
+
+    def schedule(self, plan: Plan, *tensors: Window) -> None:
+        x, out, scale = tensors
+        rows, length = math.prod(x.shape[:-1]), x.shape[-1]
+        if length:
+            windows = [reshaped(x, rows, length, 1), reshaped(out, rows, length, 1), reshaped(scale, rows, 1, 1)]
+            vector_loops.along_axis(plan, self._tile, (), windows, self.tile)
+        else:
+            vector_loops.fill_zeros(plan, scale)
+
+    def _tile(self, chunks: list[slice], x: Tensor, out: Tensor, scale: Tensor) -> None:
+        kept = None if chunks[1:] else f.cast(f.load(x), FP32)
+
+        def values(chunk: slice) -> Tensor:
+            return f.cast(f.load(x[:, chunk]), FP32) if kept is None else kept
+
+        peak = functools.reduce(f.maximum, (f.reduce("max", elementwise("abs", values(each)), 1) for each in chunks))
+        scale[...] = peak / 127.0
+        factor = 127.0 / f.maximum(peak, _TINY)
+        for chunk in chunks:
+            out[:, chunk] = f.cast(values(chunk) * factor, INT8)
+
+    def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
+        x = inputs[0].astype(np.float64)
+        scale = np.abs(x).max(-1, keepdims=True, initial=0) / 127
+        exact = np.nan_to_num(x / scale)
+        at_a_tie = np.abs(np.abs(exact - np.floor(exact)) - 0.5) < 1e-4
+        scale = scale.reshape(tensors[-1].shape)
+        return [Expected(np.rint(exact), at_a_tie.astype(np.float32)), Expected(scale, FP32.eps * scale)]

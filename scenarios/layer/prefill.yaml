@@ -1,0 +1,47 @@
+# A transformer layer on a whole prompt: norms, projections, causal attention and a SwiGLU MLP.
+# Weights are random and not scaled, so the norms' gain keeps the values in range. Rotary embedding is left out.
+# Llama-3 8B is: --no-data --set hidden=4096 --set heads=32 --set kv_heads=8 --set ffn=14336
+version: 1
+chip: 950PR
+params:
+  batch: 1
+  tokens: 512
+  hidden: 1024
+  heads: 8
+  kv_heads: 2
+  ffn: 2816
+  kv: hidden / heads * kv_heads
+  layers: 1
+  dtype: bf16
+tensors:
+  x: {shape: [batch, tokens, hidden], dtype: dtype, init: randn}
+  gain: {shape: [hidden], dtype: dtype, init: 1 / sqrt(hidden)}
+  w_q: {shape: [hidden, hidden], dtype: dtype, init: randn}
+  w_k: {shape: [kv, hidden], dtype: dtype, init: randn}
+  w_v: {shape: [kv, hidden], dtype: dtype, init: randn}
+  w_o: {shape: [hidden, hidden], dtype: dtype, init: randn}
+  w_gate_up: {shape: [2 * ffn, hidden], dtype: dtype, init: randn}
+  w_down: {shape: [hidden, ffn], dtype: dtype, init: randn}
+  normed: {shape: [batch, tokens, hidden], dtype: dtype}
+  q: {shape: [batch, tokens, hidden], dtype: dtype}
+  k: {shape: [batch, tokens, kv], dtype: dtype}
+  v: {shape: [batch, tokens, kv], dtype: dtype}
+  attended: {shape: [batch, tokens, hidden], dtype: dtype}
+  update: {shape: [batch, tokens, hidden], dtype: dtype}
+  gate_up: {shape: [batch, tokens, 2 * ffn], dtype: dtype}
+  activated: {shape: [batch, tokens, ffn], dtype: dtype}
+steps:
+  - repeat: layers
+    steps:
+      - {name: attention norm, op: rms_norm, in: [x, gain], out: [normed]}
+      - {name: q, op: matmul, in: [normed, w_q], out: [q], with: {b_trans: true}}
+      - {name: k, op: matmul, in: [normed, w_k], out: [k], with: {b_trans: true}}
+      - {name: v, op: matmul, in: [normed, w_v], out: [v], with: {b_trans: true}}
+      - {name: attention, op: flash_attention, in: [q, k, v], out: [attended], with: {num_heads: heads, is_causal: true}}
+      - {name: projection, op: matmul, in: [attended, w_o], out: [update], with: {b_trans: true}}
+      - {name: attention residual, op: add, in: [x, update], out: [x]}
+      - {name: MLP norm, op: rms_norm, in: [x, gain], out: [normed]}
+      - {name: gate and up, op: matmul, in: [normed, w_gate_up], out: [gate_up], with: {b_trans: true}}
+      - {name: swiglu, op: swiglu, in: [gate_up], out: [activated]}
+      - {name: down, op: matmul, in: [activated, w_down], out: [update], with: {b_trans: true}}
+      - {name: MLP residual, op: add, in: [x, update], out: [x]}
