@@ -7,7 +7,7 @@ from types import FrameType
 
 from hwmodels.errors import InputError, suggest
 
-__all__ = ["Deadlock", "Fault", "InputError", "call_path", "caller_site", "suggest"]
+__all__ = ["Deadlock", "Fault", "InputError", "call_path", "caller_site", "is_users_file", "suggest"]
 
 
 class Fault(Exception):
@@ -26,6 +26,10 @@ def caller_site() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def is_users_file(name: str) -> bool:
+    return not name.startswith(_NOT_THE_USERS)
+
+
 def call_path() -> str:
     """The nearest line outside this package and Python's library, and its caller if that is in another file.
 
@@ -37,7 +41,7 @@ def call_path() -> str:
         name = frame.f_code.co_filename
         if name.startswith("<frozen runpy"):
             break
-        if not name.startswith(_NOT_THE_USERS):
+        if is_users_file(name):
             sites.setdefault(name, frame.f_lineno)
         frame = frame.f_back
     return " from ".join(f"{name}:{line}" for name, line in sites.items()) or caller_site()

@@ -127,13 +127,17 @@ class Stream:
         self._runtime.copy(self._hardware.index, *_matching(self._runtime, dst, src), caller_site(), self._stream)
 
     def memset(self, dst: Buffer, byte: int = 0) -> None:
+        if not (isinstance(byte, int | np.integer) and 0 <= byte < 256):
+            raise _error(f"found the byte {byte!r}, needs an integer from 0 to 255")
         self._runtime.memset(self._hardware.index, region_of(self._runtime, dst), byte, caller_site(), self._stream)
 
     def launch(self, kernel: Any, /, *tensors: Buffer, blocks: int | None = None, **scalars: Any) -> None:
         """A PyPTO or hand-scheduled kernel, with its tensors in order and its other arguments by name."""
         regions = self._on_device(tensors)
         if isinstance(kernel, ScheduledKernel):
-            arguments = kernel.bind([TensorArgument(each.block, each.offset, each.dtype) for each in regions], scalars)
+            arguments = kernel.bind(
+                [TensorArgument(each.block, each.offset, each.nbytes, each.dtype) for each in regions], scalars
+            )
             options = LaunchOptions(1 if blocks is None else blocks)
             work = launches.scheduled_work(self._hardware, kernel.name, kernel, lambda: arguments, options)
         elif not isinstance(kernel, JitKernel):
@@ -174,6 +178,8 @@ class Stream:
 
     def wait(self, event: Event) -> None:
         """Hold this stream's later tasks until the event. The host goes on."""
+        if not isinstance(event, Event):
+            raise _error(f"found {type(event).__name__}, needs an Event from Stream.record")
         self._stream.wait(event._event)
 
     def synchronize(self, timeout_us: float | None = None) -> None:

@@ -452,6 +452,28 @@ def kernel_after_free(s, safe):
     ok(s.launch(b"scale", struct.pack("<QQif", s.x, s.y, 64, 2)))
 
 
+def used_after_reset(s, safe):
+    if safe:
+        ok(s.rt.set_device(0))
+    ok(s.rt.reset_device(0))
+    ok(s.rt.set_device(0))
+    s.rt.memcpy(s.pinned, 8, s.x, 8, D2H)
+
+
+def changed_too_early(s, safe):
+    ok(s.rt.memcpy_async(s.y, 256, s.pinned, 256, H2D, s.stream))
+    if safe:
+        ok(s.rt.synchronize_stream(s.stream))
+    ctypes.memset(s.pinned, 1, 8)
+
+
+def foreign_pointer(s, safe):
+    ok(s.rt.set_device(1))
+    theirs = s.upload(s.host)
+    ok(s.rt.set_device(0))
+    ok(s.launch(b"peek", struct.pack("<Qq", s.x if safe else theirs, 0)))
+
+
 HAZARDS = {
     "read back before a sync": (read_back, r"race on .*'scale' .* writes it and 'memcpy D2H' \(.*\) .* reads it"),
     "pinned read before a sync": (pinned_too_early, "race on the pinned block .* acl.util.ptr_to_bytes at"),
@@ -462,6 +484,9 @@ HAZARDS = {
         lambda s, safe: s.rt.free(s.y if safe else s.x) or s.rt.memcpy(s.pinned, 8, s.x, 8, D2H),
         "use after free: aclrtMemcpy at",
     ),
+    "use after a reset": (used_after_reset, "use after free: aclrtMemcpy .* which aclrtResetDevice at"),
+    "source changed too early": (changed_too_early, "the host changes it after submitting 'memcpy H2D'"),
+    "another device's memory": (foreign_pointer, "invalid address: get_value .* memory of device 1, from device 0"),
     "double free": (
         lambda s, safe: s.rt.free(s.x) or s.rt.free(s.y if safe else s.x),
         "double free: aclrtFree at .* which aclrtFree at",
@@ -493,3 +518,13 @@ def test_a_planted_hazard_is_caught(s, name):
 def test_its_corrected_twin_passes(s, name):
     HAZARDS[name][0](s, safe=True)
     assert not s.faults
+
+
+@pytest.mark.parametrize("scalars", [[c_int32(8), ctypes.c_double(2)], [c_int32(8)]])
+def test_appended_arguments_must_match_the_kernel(s, scalars):
+    function = s.function(b"scale")
+    handle = s.out("aclrtKernelArgsInit", function)
+    for value in (c_uint64(s.x), c_uint64(s.y), *scalars):
+        append(s, handle, value)
+    ok(s.c("aclrtKernelArgsFinalize", handle))
+    assert s.c("aclrtLaunchKernelWithConfig", function, 1, s.stream, None, handle, None) == 107000

@@ -54,13 +54,7 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_the_manual_names_the_whole_public_surface():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    names = [
-        *cannsim_perf.__all__,
-        *hwmodels.__all__,
-        *cannsim_perf.ascendc.__all__,
-        *cannsim_perf.atb.__all__,
-        *FUNCTIONS,
-        *operators(),
-    ]
+    names = [*cannsim_perf.__all__, *hwmodels.__all__, *cannsim_perf.ascendc.__all__, *cannsim_perf.atb.__all__]
+    names += [*FUNCTIONS, *operators()]
     in_ranges = re.compile(r"u?int(16|32)")  # The manual gives these as `int8` to `int64`.
     assert [name for name in names if not in_ranges.fullmatch(name) and not re.search(rf"\b{name}\b", manual)] == []

@@ -200,3 +200,59 @@ def test_the_upstream_wrapper_works_unchanged(cli, write, shared, tmp_path, monk
         e for e in json.loads((tmp_path / "reports/runs/user/trace.json").read_text())["traceEvents"] if e["ph"] in "sf"
     ]
     assert len(flows) == 2 * 6
+
+
+WORKER = """
+import acl, asyncio, atexit, logging, threading, time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+
+def work(device=0):
+    acl.rt.set_device(device)
+    block, _ = acl.rt.malloc(1 << 20 << device, 0)
+    acl.rt.memset(block, 1 << 30, 0, 1 << 20 << device)
+    return acl.rt.free(block) or device
+
+def stuck():
+    acl.rt.set_device(0)
+    acl.rt.stream_wait_event(0, acl.rt.create_event()[0])
+    acl.rt.synchronize_stream(0)
+
+def racing(block):
+    acl.rt.set_device(0)
+    logging.warning("before")
+    acl.rt.memset(block, 8, 0, 8)
+    logging.warning("after")
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "exit_code", "message"),
+    [
+        ("f = ThreadPoolExecutor(1).submit(work)\nwhile not f.done(): pass", 0, "memset"),
+        ("async def main(): await asyncio.to_thread(work)\nasyncio.run(main())", 0, "latency_us"),
+        ("with ProcessPoolExecutor(1) as pool: assert list(pool.map(abs, [-1])) == [1]", 0, "child processes"),
+        ("with ProcessPoolExecutor(1) as pool: pool.submit(work).result()", 2, "called in a child process"),
+        ("end = time.time() + 1.5\nwhile time.time() < end: time.sleep(0.1)", 0, "latency_us"),
+        ("t = threading.Thread(target=stuck); t.start()\nwhile t.is_alive(): pass", 1, "nothing has recorded"),
+        ("work(); x = acl.rt.malloc(8, 0)[0]; atexit.register(acl.rt.free, x); acl.rt.free(x)", 1, "double free"),
+        (
+            "work(); x = acl.rt.malloc(8, 0)[0]; threading.Thread(target=racing, args=[x]).start()\n"
+            "time.sleep(1); racing(x)",
+            1,
+            "fault: race",
+        ),
+    ],
+)
+def test_other_ways_to_wait_neither_hang_nor_hide_faults(cli, write, program, exit_code, message):
+    done = cli("exec", "--no-plots", "--json", write("p.py", WORKER + program))
+    assert done.returncode == exit_code, done.stderr
+    assert message in done.stdout + done.stderr
+
+
+def test_futures_complete_in_the_same_order_every_run(cli, write):
+    program = """
+with ThreadPoolExecutor(8) as pool:
+    futures = [pool.submit(work, device) for device in range(8)]
+print([each.result() for each in as_completed(futures)])
+"""
+    assert len({cli("exec", "--no-plots", write("p.py", WORKER + program)).stdout for _ in range(3)}) == 1

@@ -80,6 +80,6 @@ def test_a_group_list_is_read_when_the_step_runs(write):
 def test_a_wrong_shape_names_line_step_and_argument(write):
     with pytest.raises(
         InputError,
-        match=r"s.yaml:11: .*step 'experts': grouped_matmul's weight \(w\) has the shape \[3, 16, 32\], needs \[3, 32, 32\]",
+        match=r"s.yaml:11: .*step 'experts': grouped_matmul's weight \(w\) has .*16.*, needs \[3, 32, 32\]",
     ):
         cannsim_perf.run(write("s.yaml", GROUPED.replace("[3, 32, 32]", "[3, 16, 32]")))

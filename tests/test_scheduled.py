@@ -56,6 +56,7 @@ def store(tensor, local):
         (ac.exp, np.exp),
         (ac.neg, np.negative),
         (ac.copy, np.copy),
+        (ac.transpose, lambda x: x.T.copy()),
         (ac.relu, lambda x: np.where(x > 0, x, 0)),
         (ac.erf, lambda x: np.vectorize(math.erf, [np.float32])(x)),
         (ac.reduce_sum, lambda x: x.sum(1, keepdims=True)),
@@ -348,3 +349,61 @@ def test_spans_behave_as_sets_of_bytes(first, second):
         for each in (first, second)
     )
     assert [members(each) for each in (a.union(b), a.intersection(b), a.minus(b))] == [x | y, x & y, x - y]
+
+
+def test_transposing_by_strides_is_slow():
+    def times(source, operand):
+        def body(x):
+            tile = loaded(source(x))
+            ac.neg(ac.alloc("UB", x.shape, x.dtype), operand(tile))
+
+        return launch(body, np.zeros((64, 64), np.float32))[0].busy_us
+
+    plain, strided = times(lambda x: x, lambda x: x), times(lambda x: x.T, lambda x: x.T)
+    assert strided["V"] == pytest.approx(cycles_us(35 + 64 * 64 / 8), abs=1e-6)
+    assert strided["MTE2"] > 10 * plain["MTE2"]
+
+
+@pytest.mark.parametrize(("stored", "faults"), [(10, 0), (16, 1)])
+def test_an_aligned_tail_may_be_computed_but_not_stored(stored, faults):
+    def body(x):
+        one, two = ac.alloc("UB", 16, ac.fp32), ac.alloc("UB", 16, ac.fp32)
+        ac.copy(one[:10], x[:10])
+        ac.pipe_barrier()
+        ac.exp(two, one)
+        store(x[:stored], two[:stored])
+
+    assert len(launch(body, np.zeros(16, np.float32))[0].faults) == faults
+
+
+def test_spinning_on_global_memory_ends_and_is_a_race():
+    def body(flag):
+        if ac.block_idx():
+            ac.set_value(flag[0], 1)
+        while not ac.get_value(flag[0]):
+            pass
+
+    assert "in another block" in launch(body, np.zeros(1, np.int32), blocks=2)[0].faults[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (lambda: ac.cross_core_set_flag(0, "S", mode=0), "vector"),
+        (
+            lambda: (
+                ac.cross_core_set_flag(0, "S") if ac.is_aic() else ac.sub_block_idx() and ac.cross_core_wait_flag(0)
+            ),
+            "mix",
+        ),
+    ],
+)
+def test_a_cross_core_flag_that_someone_does_not_take_is_a_warning(body, kind):
+    assert "still set" in launch(body, kind=kind, blocks=2)[0].warnings[0]
+
+
+def test_a_step_may_write_only_its_outs_and_should_write_them_whole(tmp_path):
+    path, _ = mutated(tmp_path, "vector_add", lambda lines: [each.replace("copy((z +", "copy((x +") for each in lines])
+    result = cannsim_perf.run(path, SMALL["vector_add"], data=False)
+    assert "writes x, which is not in its `out`" in result.faults[0]
+    assert result.warnings == ["nothing writes bytes 0 to 80000 of z"]

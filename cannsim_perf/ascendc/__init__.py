@@ -34,6 +34,7 @@ from cannsim_perf.ascendc.vector import (
     relu,
     sqrt,
     sub,
+    transpose,
 )
 from cannsim_perf.ascendc.views import Ptr, Tensor, alloc
 from cannsim_perf.dtypes import BF16 as bf16
@@ -101,6 +102,7 @@ __all__ = [
     "sub",
     "sub_block_idx",
     "sync_all",
+    "transpose",
     "uint8",
     "uint16",
     "uint32",

@@ -33,6 +33,7 @@ class Parameter(NamedTuple):
 class TensorArgument(NamedTuple):
     block: Block
     offset: int
+    nbytes: int
     dtype: DType
 
 
@@ -40,6 +41,8 @@ class ScheduledKernel:
     """`kind` is None for an AICPU kernel."""
 
     def __init__(self, function: Callable[..., None], kind: CoreKind | None) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise kernel_error(f"{function.__name__} would never run, as it has `yield` or is `async`")
         functools.update_wrapper(self, function)
         self.function = function
         self.name = function.__name__
@@ -61,12 +64,12 @@ class ScheduledKernel:
         for name in scalars.keys() - set(names):
             raise InputError(f"{self.name} has no scalar parameter '{name}'; {suggest(name, names)}")
         values: dict[str, Any] = {}
-        for pointer, (block, offset, dtype) in zip(pointers, tensors, strict=True):
+        for pointer, (block, offset, nbytes, dtype) in zip(pointers, tensors, strict=True):
             if pointer.dtype not in (None, dtype):
                 raise InputError(
                     f"{pointer.name} of {self.name} points to {pointer.dtype}, and {block.name} is {dtype}"
                 )
-            values[pointer.name] = Ptr(pointer.dtype or UINT8, block, offset)
+            values[pointer.name] = Ptr(pointer.dtype or UINT8, block, offset, range(offset, offset + nbytes))
         return [
             values[each.name] if each.is_pointer else self._scalar(each, scalars.get(each.name, each.default))
             for each in self.parameters
@@ -92,15 +95,13 @@ class ScheduledKernel:
             offsets.append(offsets[-1] + each.nbytes)
         return offsets
 
-    def unpack(
-        self, packed: bytes, offsets: Sequence[int], resolve: Callable[[int], tuple[Block, int] | None]
-    ) -> list[Any]:
+    def unpack(self, packed: bytes, offsets: Sequence[int], resolve: Callable[[int], tuple[Block, int]]) -> list[Any]:
         values: list[Any] = []
         for each, offset in zip(self.parameters, offsets, strict=False):
             raw, dtype = packed[offset : offset + each.nbytes], each.dtype or UINT8
             if each.is_pointer:
                 address = int.from_bytes(raw, "little")
-                values.append(Ptr(dtype, *(resolve(address) or (None, address))))
+                values.append(Ptr(dtype, *resolve(address)) if address else Ptr(dtype))
             else:
                 values.append((float if dtype.is_float else int)(np.frombuffer(raw, dtype.numpy)[0]))
         return values

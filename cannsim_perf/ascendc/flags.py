@@ -2,7 +2,7 @@
 
 from cannsim_perf.ascendc.context import on_core
 from cannsim_perf.ascendc.issue import lane_of
-from cannsim_perf.device.isa import AIC, AIV0
+from cannsim_perf.device.isa import AIC, AIV0, AIV1
 from cannsim_perf.device.scheduled.flags import Channel
 from cannsim_perf.device.scheduled.scalar import ScalarUnit
 from cannsim_perf.errors import caller_site
@@ -77,7 +77,9 @@ def _cross_channel(unit: ScalarUnit, flag: int, mode: int, setting: bool) -> Cha
         route = f"AIC to AIV{vector}" if from_cube else f"AIV{vector} to AIC"
     else:
         route = "both AIVs to each other" if mode == 1 else "AIC to both AIVs" if from_cube else "both AIVs to AIC"
-    return unit.channel((route, flag), f"cross-core flag {flag} from {route}", 1 if from_cube or mode == 4 else 2)
+    channel = unit.channel((route, flag), f"cross-core flag {flag} from {route}", 1 if from_cube or mode == 4 else 2)
+    channel.waiters = (AIV0, AIV1) if mode == 1 or (mode == 2 and from_cube) else ()
+    return channel
 
 
 def _among_all(unit: ScalarUnit, flag: int | None, name: str) -> Channel:

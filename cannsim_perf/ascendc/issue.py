@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from cannsim_perf.ascendc.views import Tensor
+from cannsim_perf.ascendc.views import UNREACHABLE, Tensor
 from cannsim_perf.device.isa import AIC, AIV1, BLOCK_BYTES, L0C, LANE, SCRATCH, UB0, UB1, Instr, Operand, space_name
 from cannsim_perf.device.scheduled.cpu import CpuThread
 from cannsim_perf.device.scheduled.pipes import Decoded, Place
@@ -34,11 +34,11 @@ def in_bounds(unit: ScalarUnit | CpuThread, view: Tensor, what: str, site: str) 
     start, end = view._operand.offset, view._operand.end
     if view._low <= start and end <= view._high:
         return True
-    if view._operand.slot < SCRATCH:
-        place = f"its buffer in {space_name(view._operand.slot)}, which is bytes {view._low} to {view._high}"
-    else:
-        place = f"{view._block.name}, which has {view._block.nbytes} bytes" if view._block else "any allocation"
+    memory = f"its buffer in {space_name(view._operand.slot)}" if view._block is None else view._block.name
+    place = f"{memory}, where it may use bytes {view._low} to {view._high}"
     message = f"overrun: {what} at {site} reaches bytes {start} to {end}, outside {place}"
+    if view._block is not None and view._block.place == UNREACHABLE:
+        message = f"invalid address: {what} at {site} uses a pointer to {view._block.name}"
     (unit.launch if isinstance(unit, ScalarUnit) else unit).fault(message, ("overrun", site))
     return False
 

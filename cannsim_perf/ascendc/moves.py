@@ -12,6 +12,7 @@ from cannsim_perf.device.isa import AIC, SCRATCH, UB0, Instr, Operand, space_nam
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import caller_site
 from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.lang.tensor import scalar_of
 from cannsim_perf.trace import PS_PER_US
 
 # For each path, its pipe and whether the cube core runs it.
@@ -57,7 +58,7 @@ def get_value(element: Tensor) -> Any:
 
 
 def set_value(element: Tensor, value: int | float) -> None:
-    _scalar("set_value", element, value + 0)
+    _scalar("set_value", element, scalar_of(value, tensor(element, "set_value's element").dtype))
 
 
 def _scalar(what: str, element: Tensor, value: Any) -> Any:

@@ -8,6 +8,7 @@ from cannsim_perf.ascendc.issue import issue, lane_of, shown, tensor
 from cannsim_perf.ascendc.views import Tensor
 from cannsim_perf.device.isa import UB0, UB1, Instr, Operand
 from cannsim_perf.device.vector import VECTOR_OPS
+from cannsim_perf.dtypes import FP8, FP64
 from cannsim_perf.lang.graph import kernel_error
 from cannsim_perf.lang.tensor import scalar_of
 
@@ -25,6 +26,8 @@ def _vector(op: str, dst: Tensor, *sources: Source) -> None:
             raise kernel_error(f"{found}, needs tensors in UB")
         if op != "cast" and any(each.dtype is not out.dtype for each in tensors):
             raise kernel_error(f"{found}, needs one dtype; see cast")
+        if op not in ("cast", "dup", "transpose") and out.dtype in (FP64, *FP8):
+            raise kernel_error(f"{found}; V has no arithmetic in {out.dtype}")
         if VECTOR_OPS[op].floats_only and not out.dtype.is_float:
             raise kernel_error(f"{found}, needs floating point")
         for each in tensors:
@@ -56,3 +59,7 @@ add, sub, mul, div, maximum, minimum = map(_binary, ("add", "sub", "mul", "div",
 abs, neg, relu, exp, log, sqrt, erf = map(_unary, ("abs", "neg", "relu", "exp", "log", "sqrt", "erf"))
 cast, duplicate = _unary("cast"), _unary("dup")
 reduce_sum, reduce_max, reduce_min = map(_unary, ("reduce_sum", "reduce_max", "reduce_min"))
+
+
+def transpose(dst: Tensor, src: Tensor) -> None:
+    _vector("transpose", dst, tensor(src, "transpose's source").T)

@@ -26,10 +26,12 @@ from hwmodels.chip import buffer_bytes
 
 _SLOTS = {"L1": L1, "L0A": L0A, "L0B": L0B, "L0C": L0C, "BT": BT, "UB": UB0}
 _FRACTAL_BYTES = 512
+UNREACHABLE = "unreachable"
+NULL = Block(0, UNREACHABLE, "nothing: it is null")
 
 
 class Tensor:
-    """A strided view. As with a C pointer, a slice is not clipped: reaching outside the allocation is a fault."""
+    """A strided view. As with a C pointer, an index is neither clipped nor wrapped: reaching outside is a fault."""
 
     __slots__ = ("_block", "_high", "_low", "_operand")
 
@@ -62,51 +64,62 @@ class Tensor:
         sizes, steps = [], []
         for item, size, stride in zip(items, shape, strides, strict=False):
             if isinstance(item, slice):
-                start = _index(item.start or 0, size)
-                count = (size if item.stop is None else _index(item.stop, size)) - start
+                start = _index(item.start or 0)
+                count = (size if item.stop is None else _index(item.stop)) - start
                 if count <= 0 or item.step not in (None, 1):
                     raise kernel_error(f"found {item} on {self}, needs a slice of at least one element, without a step")
                 sizes.append(count)
                 steps.append(stride)
             else:
-                start = _index(item, size)
+                start = _index(item)
             offset += start * stride
         used = len(items)
         operand = Operand(slot, offset, (*sizes, *shape[used:]), (*steps, *strides[used:]), dtype)
         return Tensor(operand, self._low, self._high, self._block)
 
 
-def _index(given: Any, size: int) -> int:
+def _index(given: Any) -> int:
     try:
-        index = operator.index(given)
+        return operator.index(given)
     except TypeError:
         raise kernel_error(f"found the index {given!r}, needs an integer") from None
-    return index + size if index < 0 else index
+
+
+def unreachable(what: str) -> Block:
+    """What a pointer leads to if a kernel cannot use it."""
+    return Block(0, UNREACHABLE, what)
 
 
 class Ptr:
     """An address in global memory. `Ptr[fp16]` annotates a typed one; a bare `Ptr` counts bytes."""
 
-    def __init__(self, dtype: DType = UINT8, block: Block | None = None, offset: int = 0) -> None:
+    def __init__(self, dtype: DType = UINT8, block: Block = NULL, offset: int = 0, bounds: range | None = None) -> None:
         self.dtype = dtype
         self._block = block
         self._offset = offset
+        self._bounds = range(block.nbytes) if bounds is None else bounds
 
     def __class_getitem__(cls, dtype: Any) -> "Ptr":
         return cls(parse_dtype(dtype))
 
     def __bool__(self) -> bool:
         """False for a null pointer."""
-        return self._block is not None or self._offset != 0
+        return self._block is not NULL
 
     def __add__(self, elements: int) -> "Ptr":
-        return Ptr(self.dtype, self._block, self._offset + _index(elements, 0) * self.dtype.itemsize)
+        return Ptr(self.dtype, self._block, self._offset + _index(elements) * self.dtype.itemsize, self._bounds)
 
-    def view(self, *shape: int, dtype: Any = None) -> Tensor:
+    def __sub__(self, elements: int) -> "Ptr":
+        return self + -_index(elements)
+
+    def view(self, *shape: Any, dtype: Any = None) -> Tensor:
         """The memory from here on as a dense tensor."""
-        sizes, dtype = positive_sizes(shape, "a view's shape"), parse_dtype(dtype or self.dtype)
+        sizes = positive_sizes(
+            shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape, "a view's shape"
+        )
+        dtype = parse_dtype(dtype or self.dtype)
         operand = Operand(FIRST_WINDOW, self._offset, sizes, dense_strides(sizes, dtype.itemsize), dtype)
-        return Tensor(operand, 0, self._block.nbytes if self._block else 0, self._block)
+        return Tensor(operand, self._bounds.start, self._bounds.stop, self._block)
 
 
 def alloc(memory: str, shape: Sequence[int] | int, dtype: Any, address: int | None = None) -> Tensor:

@@ -49,14 +49,20 @@ def _show_run(result: Result) -> None:
     rows.append(("assumed figures", f"{len(result.assumed_figures)}, listed in result.json"))
     table(None, rows, "ll")
     # For each step, its slowest rank.
-    slowest = {step.name: step for step in sorted(result.steps, key=lambda step: step.duration_us)}
+    slowest = {step.name: step for step in sorted(result.steps, key=lambda step: step.duration_us * step.count)}
     steps = [slowest[name] for name in dict.fromkeys(step.name for step in result.steps)]
     if len(steps) > 1:
         line()
         table(
-            ("step", "stream", "count", "start us", "duration us"),
+            ("step", "slowest rank, stream" if result.ranks > 1 else "stream", "count", "start us", "duration us"),
             [
-                (s.name, s.stream, str(s.count), f"{s.start_us:,.3f}", f"{s.duration_us:,.3f}")
+                (
+                    s.name,
+                    f"{s.rank}, " * (result.ranks > 1) + s.stream,
+                    str(s.count),
+                    f"{s.start_us:,.3f}",
+                    f"{s.duration_us:,.3f}",
+                )
                 for s in steps[:_MOST_STEPS]
             ],
             "llrrr",

@@ -5,12 +5,18 @@ happens-before. Conditions, events, semaphores, barriers and queues are built on
 """
 
 import _thread
+import itertools
+import logging
+import math
+import os
 import queue
+import selectors
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -23,6 +29,7 @@ from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.hosts import Host
 
 _PS_PER_S = 10**12
+_SPINS_PER_TURN = 50
 
 
 class Lock:
@@ -38,6 +45,7 @@ class Lock:
         threads = self._threads
         if (host := threads.running()) is None:
             return self._real.acquire(blocking, timeout)
+        threads.note_acquire(self)
         engine = threads.runtime.world.engine
         deadline_ps = None if timeout < 0 else engine.now_ps + round(timeout * _PS_PER_S)
         while not self._real.acquire(False):
@@ -68,6 +76,19 @@ class Lock:
         self.release()
 
 
+@contextmanager
+def _numbered(kind: Any) -> Iterator[None]:
+    """The library keeps these in sets. Hashed by address, they would come out in another order on every run."""
+    numbers, real_init = itertools.count(), kind.__init__
+
+    def init(each: Any, *args: Any, **kwargs: Any) -> None:
+        each._number = next(numbers)
+        real_init(each, *args, **kwargs)
+
+    with patched(kind, __init__=init, __hash__=lambda each: getattr(each, "_number", id(each))):
+        yield
+
+
 class Threads:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -75,11 +96,53 @@ class Threads:
         self._started: dict[threading.Thread, tuple[Host, simpy.Event]] = {}
         self._real_start, self._real_join = threading.Thread.start, threading.Thread.join
         self._real_is_alive, self._real_sleep = threading.Thread.is_alive, time.sleep
+        self._real_fork: Any = getattr(os, "fork", None)
+        kinds = {
+            selectors.DefaultSelector,
+            selectors.SelectSelector,
+            getattr(selectors, "PollSelector", selectors.SelectSelector),
+        }
+        self._real_selects: dict[Any, Any] = {kind: kind.select for kind in kinds}
+        self._process = os.getpid()
+        self._spins = 0
+        self._last_lock: Lock | None = None
 
     def running(self) -> Host | None:
         """The calling thread's host, if the program is what runs on it and not the event loop."""
         host = self._hosts.get(_thread.get_ident())
-        return host if host is self.runtime.hosts.current and not self.runtime.hosts.turning else None
+        hosts = self.runtime.hosts
+        return host if host is hosts.current and not hosts.turning and os.getpid() == self._process else None
+
+    def note_acquire(self, lock: Lock) -> None:
+        """A thread that takes one lock over and over is polling, as `while not future.done()` does."""
+        self._spins, self._last_lock = self._spins + 1 if lock is self._last_lock else 0, lock
+        if self._started and self._spins % _SPINS_PER_TURN == _SPINS_PER_TURN - 1:
+            self._give_way(2 ** min(self._spins // _SPINS_PER_TURN, 40))
+            self.runtime.polled(f"a lock at {call_path()}", only_if_held=True)
+
+    def _give_way(self, most_ps: float) -> None:
+        """Let the others run, up to the next thing that is due to happen."""
+        engine, state = self.runtime.world.engine, (self._spins, self._last_lock)
+        due_ps = 0 if engine.peek() == math.inf else engine.peek() - engine.now_ps
+        self.runtime.hosts.block(engine.alarm(int(min(due_ps, most_ps))), None)
+        self._spins, self._last_lock = state
+
+    def _select(self, selector: Any, timeout: float | None = None) -> Any:
+        """Waiting for files, as asyncio and process pools do, must not keep the turn while others could run."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while self.running() is not None and self._started:
+            self._give_way(math.inf)
+            ready = self._real_selects[type(selector)](selector, 0)
+            if ready or time.monotonic() >= deadline:
+                return ready
+            if self.runtime.hosts.idle:
+                break
+        left = None if timeout is None else max(0, deadline - time.monotonic())
+        return self._real_selects[type(selector)](selector, left)
+
+    def _fork(self) -> int:
+        self.runtime.world.warnings["the program starts child processes, which are not simulated"] = None
+        return int(self._real_fork())
 
     def wait(self, event: simpy.Event, what: str, deadline_ps: int | None) -> bool:
         runtime, site = self.runtime, call_path()
@@ -124,6 +187,16 @@ class Threads:
                 ),
             ):
                 stack.enter_context(patched(owner, **attributes))
+            for kind in self._real_selects:
+                stack.enter_context(patched(kind, select=lambda *args, **kwargs: self._select(*args, **kwargs)))
+            if self._real_fork is not None:
+                stack.enter_context(patched(os, fork=self._fork))
+            # Logging from two threads should not order them, and so hide a race.
+            stack.enter_context(
+                patched(logging.Handler, createLock=lambda handler: setattr(handler, "lock", _thread.RLock()))
+            )
+            for kind in (Future, threading.Thread):
+                stack.enter_context(_numbered(kind))
             stack.callback(self._hosts.clear)
             self._hosts[_thread.get_ident()] = self.runtime.hosts.main
             yield
@@ -193,6 +266,7 @@ class Threads:
                 join(me.clock, host.clock)
             else:
                 self.runtime.spend("is_alive")  # Or a loop on it would never let the other thread run.
+                self.runtime.polled(f"whether {host} is alive")
         return not finished.triggered
 
     def _sleep(self, seconds: float) -> None:
@@ -204,4 +278,4 @@ class Threads:
             runtime.hosts.wait("sleep", runtime.world.engine.alarm(round(seconds * _PS_PER_S)), None)
         else:
             runtime.spend("sleep")
-        runtime.polled(f"with time.sleep at {call_path()}")
+        runtime.polled(f"with time.sleep at {call_path()}", only_if_held=True)

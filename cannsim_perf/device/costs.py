@@ -80,6 +80,8 @@ def _vector_cycles(chip: Chip, instr: Instr) -> float:
     # Rows that follow one another in every operand run as one; otherwise each starts a new repeat.
     if rows > 1 and all(operand.shape == shape and _is_packed(operand) for operand in operands):
         rows, row_bytes = 1, rows * round_up(row_bytes, BLOCK_BYTES)
+    if instr.op != "transpose" and any(_is_strided(operand) for operand in operands):
+        row_bytes = row_bytes // itemsize * BLOCK_BYTES  # V addresses blocks, so each such element takes one.
     cycles = chip["vector.start_cycles"] + rows * -(-row_bytes // REPEAT_BYTES) * per_repeat
     if op.sorts:
         # Runs of 32 are sorted, and then merged four at a time. No timing of either is published.
@@ -94,3 +96,7 @@ def _vector_cycles(chip: Chip, instr: Instr) -> float:
 def _is_packed(tile: Operand) -> bool:
     pitch = round_up(tile.shape[-1] * tile.dtype.itemsize, BLOCK_BYTES)
     return tile.end - tile.offset <= math.prod(tile.shape[:-1]) * pitch and 0 not in tile.strides
+
+
+def _is_strided(tile: Operand) -> bool:
+    return tile.shape[-1] > 1 and tile.strides[-1] > tile.dtype.itemsize

@@ -27,6 +27,7 @@ class Usage:
     name: str
     accessor: Accessor
     failure: str | None = None  # "exception" or "timeout", which the next synchronisation reports.
+    written: list[Block] = field(default_factory=list)  # By a hand-scheduled kernel, which declares nothing.
     busy_ps: Counter[str] = field(default_factory=Counter)
     instructions: int = 0
     dual_dst_pairs: int = 0

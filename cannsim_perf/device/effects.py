@@ -29,7 +29,7 @@ def effect_of(instr: Instr) -> Effect:
         return _mmad(instr)
     if instr.op == "fixpipe" and (instr.relu or len(instr.ins) > 1):
         return _converting_copy(instr)
-    if instr.op in ("copy", "fixpipe") or (instr.op == "dup" and instr.sources()):
+    if instr.op in ("copy", "fixpipe", "transpose") or (instr.op == "dup" and instr.sources()):
         return _copy(instr) if len(instr.outs) == 1 else _dual_copy(instr)
     return _vector(instr)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from cannsim_perf.device.memory import Block
+from cannsim_perf.device.ranges import RangeIndex
 from cannsim_perf.device.spans import Spans
 
 # For each host and stream, the last of its ticks that is known to be over.
@@ -51,7 +52,7 @@ class _Record(NamedTuple):
 @dataclass
 class _History:
     written: Spans | None  # None once all of it is.
-    records: dict[Hashable, _Record] = field(default_factory=dict)
+    records: RangeIndex[_Record] = field(default_factory=RangeIndex)
     freed_by: str | None = None
 
 
@@ -59,13 +60,19 @@ class Hazards:
     def __init__(self) -> None:
         self._histories: WeakKeyDictionary[Block, _History] = WeakKeyDictionary()
         self._faults: dict[Hashable, str] = {}
+        self.skipped = False
         self._racing: set[str] = set()
         self._unwritten: dict[str, set[Hashable]] = {}
 
     @property
     def faults(self) -> list[str]:
         # A read that comes too early finds memory unwritten; the race is the one to report.
-        hidden = {key for memory in self._racing for key in self._unwritten.get(memory, ())}
+        # So does one after an instruction that was skipped.
+        hidden = {
+            key
+            for memory in (self._unwritten if self.skipped else self._racing)
+            for key in self._unwritten.get(memory, ())
+        }
         found = [message for key, message in self._faults.items() if key not in hidden]
         more = [f"... and {len(found) - MOST_FAULTS} more"] if len(found) > MOST_FAULTS else []
         return found[:MOST_FAULTS] + more
@@ -117,8 +124,12 @@ class Hazards:
             self.report(f"double free: {who.what} frees {block.name}, which {history.freed_by} has freed")
             return False
         self._record(history, block, who, Spans.range(0, block.nbytes), "frees")
-        history.freed_by, history.records = who.what, {}
+        history.freed_by, history.records = who.what, RangeIndex()
         return True
+
+    def never_written(self, block: Block) -> Spans:
+        written = self._history(block).written
+        return Spans.range(0, 0) if written is None else Spans.range(0, block.nbytes).minus(written)
 
     def freed_by(self, block: Block) -> str | None:
         return self._history(block).freed_by
@@ -130,11 +141,12 @@ class Hazards:
 
     def _record(self, history: _History, block: Block, who: Accessor, spans: Spans, verb: str) -> None:
         covers = verb != "reads" and len(spans.starts) == 1
-        for key, old in list(history.records.items()):
-            if who.clock.get(old.actor, 0) >= old.tick:
-                if covers and spans.low <= old.spans.low and old.spans.high <= spans.high:
-                    del history.records[key]
-            elif (verb, old.verb) != ("reads", "reads") and (overlap := spans.intersection(old.spans)):
-                self.race(block.name, overlap, (old.what, old.verb), (who.what, verb))
-        key = (who.actor, verb, spans.low, spans.high, hash(spans.ends.tobytes()), hash(spans.starts.tobytes()))
-        history.records[key] = _Record(spans, verb, who.actor, who.clock[who.actor], who.what)
+        for bucket in history.records.near(spans.low, spans.high):
+            for key, old in list(bucket.items()):
+                if who.clock.get(old.actor, 0) >= old.tick:
+                    if covers and spans.low <= old.spans.low and old.spans.high <= spans.high:
+                        del bucket[key]
+                elif (verb, old.verb) != ("reads", "reads") and (overlap := spans.intersection(old.spans)):
+                    self.race(block.name, overlap, (old.what, old.verb), (who.what, verb))
+        key = (who.actor, verb, hash(spans.starts.tobytes()), hash(spans.ends.tobytes()))
+        history.records.put(spans.low, spans.high, key, _Record(spans, verb, who.actor, who.clock[who.actor], who.what))

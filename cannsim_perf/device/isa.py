@@ -81,6 +81,11 @@ class Operand(NamedTuple):
         order = -1 if transposed else 1
         return Operand(self.slot, self.offset, self.shape[-2:][::order], self.strides[-2:][::order], self.dtype)
 
+    def fastest_axis(self) -> int | None:
+        """The axis along which its memory runs, unless it is a single element."""
+        axes = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
+        return min(axes, key=self.strides.__getitem__, default=None)
+
     def runs(self) -> Runs:
         """The bytes it covers: (count, stride) from the outermost axis in, ending with (burst bytes, 1)."""
         runs = [(self.dtype.itemsize, 1)]

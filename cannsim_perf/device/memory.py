@@ -31,6 +31,7 @@ class Block:
         # filled by `fill_later`, should something that steers control look at it.
         self.stale = False
         self.fill_later: Callable[[], None] | None = None
+        self.writes = 0  # Counts the simulated ones to host memory, to tell them from the program's own.
         self._array = array
         self._untouched: set[int] = set()
 

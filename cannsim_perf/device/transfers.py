@@ -38,6 +38,9 @@ class Transfer:
         self.least_ps = int(self.nbytes / self.bytes_per_ps)
         self._granule = int(chip["gm.granule_bytes"])
         self._runs = operand.runs()
+        # A copy cannot transpose, but for moving one element at a time.
+        if (instr.sources()[0] if self.write else instr.outs[0]).fastest_axis() != operand.fastest_axis():
+            self._runs = [(operand.size, self._granule), (operand.dtype.itemsize, 1)]
         self._wire_bytes: dict[int, float] = {}
 
     def wire_bytes(self, address: int) -> float:

@@ -70,6 +70,7 @@ VECTOR_OPS = {
     "abs": VectorOp(np.abs, _UNARY),
     "relu": VectorOp(lambda x: np.maximum(x, 0), _UNARY),
     "dup": VectorOp(np.asarray, _UNARY),
+    "transpose": VectorOp(np.asarray, {"unary": 2}),  # Its operand is the transposed view.
     "cast": VectorOp(_cast, _UNARY),
     "exp": VectorOp(np.exp, _EXP, floats_only=True),
     "log": VectorOp(np.log, _EXP, floats_only=True),

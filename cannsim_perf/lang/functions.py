@@ -3,7 +3,7 @@
 from typing import Any
 
 from cannsim_perf.dtypes import INT32, DType, Shape
-from cannsim_perf.lang.graph import Axes, Scalar, Window, current_graph
+from cannsim_perf.lang.graph import Axes, Scalar, Slice, Window, current_graph
 from cannsim_perf.lang.tensor import Tensor, elementwise, scalar_of
 
 
@@ -27,8 +27,10 @@ def with_axes(x: Tensor, axes: Axes) -> Tensor:
 
 
 def expand(x: Tensor, shape: Shape) -> Tensor:
-    """A packed copy in UB, broadcast to `shape`."""
-    return _record("dup", (x,), shape, x.dtype)
+    """A packed copy in UB, broadcast to `shape`, and transposed if the view's last axis is not the stored one's."""
+    value = x.value
+    turned = isinstance(value, Slice) and value.shape[-1] > 1 and value.axes[-1] != len(value.sizes) - 1
+    return _record("transpose" if turned else "dup", (x,), shape, x.dtype)
 
 
 def full(shape: Shape, value: Scalar, dtype: DType) -> Tensor:

@@ -161,7 +161,7 @@ def positive_sizes(sizes: Sequence[Any], what: str) -> Shape:
 
 def scalar_of(given: Any, dtype: DType) -> Scalar:
     if not isinstance(given, numbers.Real):
-        raise kernel_error(f"found {type(given).__name__}, needs a pypto tensor or a number")
+        raise kernel_error(f"found {type(given).__name__}, needs a tensor or a number")
     if dtype.is_float:
         return float(given)
     low, high = (0, 1) if dtype is dtypes.BOOL else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)

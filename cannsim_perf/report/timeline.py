@@ -92,20 +92,27 @@ def _overview(result: Result) -> list[Row]:
                 rows.append(Row(str(track.rank), "submissions", []))
             rows.append(Row(str(track.rank), f"rank {track.rank} {name}" if result.ranks > 1 else name, [track]))
     return rows + [
-        Row("pooled", f"{kind} (mean of {len(pooled[kind])})" if len(pooled[kind]) > 1 else kind, pooled[kind])
+        Row(
+            "pooled",
+            f"{'all ranks ' * (result.ranks > 1)}{kind} (mean of {len(pooled[kind])})"
+            if len(pooled[kind]) > 1
+            else kind,
+            pooled[kind],
+        )
         for kind in STYLES
         if kind in pooled
     ]
 
 
 def _cores(trace: Trace) -> list[list[Track]]:
-    """The lanes of each core of the first rank that uses any."""
-    tracks = [track for track in trace.ordered_tracks() if track.core is not None]
-    cores: dict[str, list[Track]] = {}
-    for track in tracks:
-        if track.rank == tracks[0].rank:
-            cores.setdefault(track.group, []).append(track)
-    return list(cores.values())
+    """The lanes of each core of the rank whose cores are busiest."""
+    ranks: dict[int, dict[str, list[Track]]] = {}
+    for track in trace.ordered_tracks():
+        if track.core is not None:
+            ranks.setdefault(track.rank, {}).setdefault(track.group, []).append(track)
+    return max(
+        (list(cores.values()) for cores in ranks.values()), key=lambda cores: sum(map(_busy_ps, cores)), default=[]
+    )
 
 
 def _busy_ps(tracks: list[Track]) -> int:

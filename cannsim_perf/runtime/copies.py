@@ -1,9 +1,10 @@
 """Copies and memsets as stream tasks. Each holds a copy engine and goes past L2, straight to HBM."""
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import bytes_per_ps, time_ps
@@ -65,6 +66,19 @@ def copy_work(devices: Sequence[Hardware], device: int, name: str, out: Region, 
     )
 
 
+def watch_source(world: World, work: Work, source: Region) -> None:
+    """The program's own writes to pinned memory are invisible, but show as a change before the copy is done."""
+    submitted, run = (source.block.writes, zlib.crc32(source.bytes().data)), work.run
+
+    def watched(usage: Usage) -> Steps:
+        yield from run(usage)
+        if source.block.writes == submitted[0] and zlib.crc32(source.bytes().data) != submitted[1]:
+            change = f"the host changes it after submitting {usage.accessor.what}, and before that is done"
+            world.hazards.report(f"race on {source.block.name}: {change}")
+
+    work.run = watched
+
+
 def memset_work(devices: Sequence[Hardware], device: int, name: str, out: Region, value: int) -> Work:
     world, npu = devices[device].world, devices[out.block.device if out.on_device else device].npu
     route = Route(((npu.hbm if out.on_device else npu.d2h, 1.0),))
@@ -93,6 +107,7 @@ def _dma(
         usage.hbm_bytes += hbm_bytes
         if out.on_device:
             devices[out.block.device].npu.l2_cache.invalidate(out.block, out.offset, out.nbytes)
+        out.block.writes += 1
         effect()
 
     return run

@@ -94,6 +94,8 @@ class Runtime:
         name = f"memcpy {copies.direction(out, source)}"
         if out.on_device or source.on_device:
             work = copies.copy_work(self.devices, device, name, out, source)
+            if source.block.place == "pinned" and stream is not None and stream.capture is None and self.world.data:
+                copies.watch_source(self.world, work, source)
             self.transfer(device, work, site, stream, "host" in (out.block.place, source.block.place))
         elif stream is not None:
             raise AclError(Code.FEATURE_NOT_SUPPORT, "a stream cannot copy from host memory to host memory")
@@ -132,6 +134,7 @@ class Runtime:
         self.hosts.call(name, round(out.nbytes / bytes_per_ps(self.chip, "host.memcpy_gb_s")))
 
     def host_access(self, region: Region, write: bool, what: str) -> None:
+        region.block.writes += write
         self.world.hazards.access(self.hosts.current.accessor(what), region.touch(write))
 
     def _refuse_unsafe(self, code: Code, name: str) -> None:
@@ -168,8 +171,10 @@ class Runtime:
                 raise AclError(Code.STREAM_CAPTURED, f"cannot synchronize a device while {graph.origin} is capturing")
         self.drain([queue for queue in self._queues if device in (None, queue.hardware.index)], timeout_ps)
 
-    def polled(self, what: str) -> None:
+    def polled(self, what: str, only_if_held: bool = False) -> None:
         """A host has asked in vain. Polling keeps the clock running, so it would hide a deadlock."""
+        if only_if_held and all(queue.idle for queue in self._queues):
+            return
         activity = self.ledger.activity
         busy = activity != self._activity or self.world.engine.now_ps < self.world.engine.horizon_ps
         self._idle_polls, self._activity = 0 if busy else self._idle_polls + 1, activity
@@ -184,6 +189,8 @@ class Runtime:
 
     def finish(self) -> None:
         """Let the devices run out. Their errors are among the faults, or were never asked for."""
+        for graph in self.captures:
+            self.world.warnings[f"the capture on {graph.origin} never ends, so its tasks never run"] = None
         for queue in self._queues:
             queue.error = None
         while busy := [queue for queue in self._queues if not queue.idle]:

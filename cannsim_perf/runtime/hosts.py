@@ -4,6 +4,7 @@ One host runs at a time. The main one turns the event loop whenever it is blocke
 other host as that can go on. A host's clock is thus always the loop's, and wall time plays no part.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import NoReturn
@@ -54,6 +55,11 @@ class Hosts:
         self._all = [self.main]
         self._runnable: deque[Host] = deque()
         self._engine.blockers[self._waits] = None
+
+    @property
+    def idle(self) -> bool:
+        """Whether nothing can happen until the current host acts."""
+        return not self._runnable and self._engine.peek() == math.inf
 
     def start(self, host: Host) -> None:
         self._all.append(host)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
+from numbers import Integral
 from typing import Any
 
 from cannsim_perf.ascendc.definition import ScheduledKernel
@@ -64,7 +65,7 @@ def scheduled_work(
     hardware: Hardware, name: str, kernel: ScheduledKernel, arguments: Callable[[], list[Any]], options: LaunchOptions
 ) -> Work:
     """`arguments` is called as the kernel starts, since they may lie in device memory."""
-    if not 0 < options.blocks <= MAX_BLOCKS:
+    if not (isinstance(options.blocks, Integral) and 0 < options.blocks <= MAX_BLOCKS):
         raise AclError(Code.PARAM_INVALID, f"found {options.blocks} blocks, needs 1 to {MAX_BLOCKS}")
     if kernel.kind is None and options != LaunchOptions(options.blocks):
         raise AclError(Code.FEATURE_NOT_SUPPORT, "an AICPU kernel takes no launch attributes")

@@ -41,6 +41,7 @@ class AddressSpace:
         self._next_device_address = _DEVICE_BASE
         self._quarantine: deque[int] = deque()
         self._quarantined_bytes = 0
+        self._reclaimed: set[Block] = set()
         self.owed: dict[Block, None] = {}  # What the program has allocated and not freed.
 
     def malloc(self, device: int, nbytes: int, name: str, spare_bytes: int = 0, page_bytes: int = 1) -> int:
@@ -69,6 +70,10 @@ class AddressSpace:
         if address not in self._mappings:
             raise AclError(Code.PARAM_INVALID, f"{address:#x} is not the start of an allocation")
         block = self._mappings[address].block
+        if block in self._reclaimed:
+            self._reclaimed.remove(block)
+            self.owed.pop(block, None)
+            raise AclError(Code.PARAM_INVALID, f"{block.name} went when its device was reset")
         if not self._world.hazards.free(who, block):
             raise AclError(Code.PARAM_INVALID, f"{block.name} has been freed already")
         self.owed.pop(block, None)
@@ -81,6 +86,14 @@ class AddressSpace:
                 self._starts.remove(oldest := self._quarantine.popleft())
                 self._quarantined_bytes -= self._mappings.pop(oldest).block.nbytes
         return block
+
+    def reclaim(self, device: int, who: Accessor) -> None:
+        """Resetting a device takes all its memory. What the program did not free still counts as a leak."""
+        for block in self.owed:
+            if block.place == "device" and block.device == device and block not in self._reclaimed:
+                self._reclaimed.add(block)
+                self._world.hazards.free(who, block)
+                self._devices[device].release(block)
 
     def block_at(self, address: int) -> Block:
         return self._mappings[address].block

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
+from cannsim_perf.device.device import Usage
 from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang import reference
@@ -23,6 +24,7 @@ from cannsim_perf.scenario import values
 from cannsim_perf.scenario.model import Step
 from cannsim_perf.scenario.usercode import UserCode
 from cannsim_perf.scenario.verify import doubts, mismatch
+from hwmodels.engine import Steps
 
 # Looks at a step's tensors before it runs, and says what those at some positions should hold after it.
 Reference = Callable[[], dict[int, Expected]]
@@ -136,11 +138,26 @@ class Planner:
 
     def _scheduled(self, step: Step, kernel: ScheduledKernel, rank: int, regions: Sequence[Region]) -> Planned:
         try:
-            arguments = kernel.bind([TensorArgument(r.block, r.offset, r.dtype) for r in regions], step.attributes)
+            arguments = kernel.bind(
+                [TensorArgument(r.block, r.offset, r.nbytes, r.dtype) for r in regions], step.attributes
+            )
         except InputError as error:
             raise step.at.error(str(error)) from None
         options = LaunchOptions(step.blocks or 1)
         work = launches.scheduled_work(self._runtime.devices[rank], step.name, kernel, lambda: arguments, options)
+        run, read_only = (
+            work.run,
+            {each.block for each in regions} - {each.block for each in regions[len(step.inputs) :]},
+        )
+
+        def checked(usage: Usage) -> Steps:
+            yield from run(usage)
+            for block in filter(read_only.__contains__, usage.written):
+                self._runtime.world.hazards.report(
+                    f"{usage.accessor.what} writes {block.name}, which is not in its `out`"
+                )
+
+        work.run = checked
         if step.reference is None:
             return work, None
         function = self._code.function(step.reference, step.at / "reference")

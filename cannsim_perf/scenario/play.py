@@ -50,6 +50,10 @@ class Player:
             self._initialise(rank)
         with self._code.active():
             runtime.hosts.run_ranks(self._host, scenario.ranks)
+        for step in self._steps:
+            for block in (self._regions[min(step.ranks)][tensor.name].block for tensor in step.outputs):
+                if missing := world.hazards.never_written(block):
+                    world.warnings[f"nothing writes {missing} of {block.name}"] = None
         result = runtime.result(scenario.name)
         result.settings = scenario.settings
         if world.data:

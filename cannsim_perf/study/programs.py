@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cannsim_perf.compat import pypto
 from cannsim_perf.compat.acl import library, pyacl
 from cannsim_perf.compat.acl.state import AclState
+from cannsim_perf.compat.exits import early_exit_handlers
 from cannsim_perf.compat.standins import as_modules, patched
 from cannsim_perf.compat.threads import Threads
 from cannsim_perf.errors import InputError
@@ -90,6 +91,7 @@ def _run(runtime: Runtime, command: Sequence[str], is_module: bool) -> BaseExcep
         as_modules(pyacl.modules(state) | pypto.modules()),
         library.installed(state),
         threads.installed(),
+        early_exit_handlers() as run_exit_handlers,
     ):
         if is_module and find_spec(command[0].partition(".")[0]) is None:
             raise InputError(f"{command[0]}: no such module")
@@ -99,11 +101,13 @@ def _run(runtime: Runtime, command: Sequence[str], is_module: bool) -> BaseExcep
             else:
                 runpy.run_path(command[0], run_name="__main__")
         except (Exception, SystemExit) as error:
-            ending = error
+            # A SystemExit's traceback would keep the program's globals alive.
+            ending = error if isinstance(error, Exception) else error.with_traceback(None)
         if runtime.world.engine.failure is not None:
             raise runtime.world.engine.failure
         try:
             threads.join_all()
+            run_exit_handlers()
             runtime.finish()
         except Exception as error:
             # What the program died of is more likely the cause than what was left waiting for it.

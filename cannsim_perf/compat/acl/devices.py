@@ -52,6 +52,7 @@ def _new_context(state: AclState, device: int, is_default: bool) -> Context:
     name = "default" if is_default else f"default of {state.runtime.new_name('context')}"
     context = Context(device, state.runtime.stream(device, name, is_default=True), is_default)
     context.handle = state.add(context)
+    state.counts["context", device] += 1
     return context
 
 
@@ -60,6 +61,7 @@ def _destroy(state: AclState, context: Context) -> None:
     for stream in streams:
         stream.refuse_capturing("destroy the context of")
     context.destroyed = True
+    state.counts["context", context.device] -= 1
     state.counts["stream", context.device] -= len(context.streams)
     for handle in (context.handle, *context.streams):
         state.drop(handle)
@@ -81,6 +83,10 @@ def reset_device(state: AclState, device: int) -> None:
         if state.device_users[device] == 1:
             _destroy(state, state.default_contexts[device])
             del state.default_contexts[device]
+            if not state.counts["context", device]:
+                runtime = state.runtime
+                runtime.memory.reclaim(device, runtime.hosts.current.accessor(state.what()))
+                state.kept.pop(("c2c", device), None)
         state.device_users[device] -= 1
     state.spend()
 

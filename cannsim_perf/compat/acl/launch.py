@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from cannsim_perf.ascendc.definition import ScheduledKernel
+from cannsim_perf.ascendc.views import unreachable
 from cannsim_perf.compat.acl.arguments import MAX_BYTES, Arguments, Packed
 from cannsim_perf.compat.acl.binaries import DeviceFunction
 from cannsim_perf.compat.acl.registry import export
 from cannsim_perf.compat.acl.state import AclState
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.scheduled.launch import LaunchOptions
+from cannsim_perf.dtypes import round_up
 from cannsim_perf.errors import InputError
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.codes import AclError, Code
@@ -62,55 +64,65 @@ def _offsets(kernel: ScheduledKernel, size: int, layout: tuple[tuple[int, int], 
     """Arguments appended one for each parameter lie where they were put; any others, as in a C struct."""
     if layout is not None and len(layout) == len(kernel.parameters):
         for parameter, (_, given) in zip(kernel.parameters, layout, strict=True):
-            if given < parameter.nbytes:
-                raise AclError(
-                    Code.PARAM_INVALID, f"{parameter.name} of {kernel.name} has {given} bytes, needs {parameter.nbytes}"
-                )
+            # A wider integer has its low bytes first, and so does no harm.
+            is_float = not parameter.is_pointer and parameter.dtype is not None and parameter.dtype.is_float
+            if given < parameter.nbytes or (is_float and given != parameter.nbytes):
+                found = f"{parameter.name} of {kernel.name} has {given} bytes"
+                raise AclError(Code.PARAM_INVALID, f"{found}, needs {parameter.nbytes}")
         return [offset for offset, _ in layout]
+    if layout is not None and len(layout) != 1:
+        raise AclError(Code.PARAM_INVALID, f"{len(layout)} arguments are appended for {kernel}, needs one for each")
     offsets = kernel.struct_offsets()
     if not offsets[-1] <= size <= MAX_BYTES:
         raise AclError(Code.PARAM_INVALID, f"the arguments have {size} bytes, and {kernel} needs {offsets[-1]}")
     return offsets
 
 
-def _from_host(state: AclState, kernel: ScheduledKernel, packed: Packed) -> Callable[[], list[Any]]:
+def _from_host(state: AclState, kernel: ScheduledKernel, packed: Packed, device: int) -> Callable[[], list[Any]]:
     """The launch copies the arguments, and points each placeholder at the copy of its data."""
     offsets, data = _offsets(kernel, len(packed.data), packed.layout), bytearray(packed.data)
+    if packed.layout is None and not packed.placeholders and len(data) > round_up(offsets[-1], 8):
+        found = f"the launch at {state.site()} packs {len(data)} bytes"
+        state.runtime.world.warnings[f"{found}, and {kernel} takes {offsets[-1]}"] = None
     for pointer, start in packed.placeholders:
         if pointer + 8 > len(data) or start > len(data):
             raise AclError(Code.PARAM_INVALID, f"a placeholder lies outside the arguments' {len(data)} bytes")
         data[pointer : pointer + 8] = (_PLACEHOLDER_BASE + start).to_bytes(8, "little")
     # An aligned copy of the last placeholder's data may read up to 32 B past it.
-    copy = Block(
-        len(data) + 32, "device", f"the arguments of {kernel.name}", array=np.frombuffer(data + bytes(32), np.uint8)
-    )
+    array = np.frombuffer(data + bytes(32), np.uint8)
+    copy = Block(len(array), "device", f"the arguments of {kernel.name}", array=array)
     state.runtime.world.hazards.mark_written(copy)
 
-    def resolve(address: int) -> tuple[Block, int] | None:
+    def resolve(address: int) -> tuple[Block, int]:
         inside = 0 <= address - _PLACEHOLDER_BASE <= len(data)
-        return (copy, address - _PLACEHOLDER_BASE) if inside else _on_device(state, address)
+        return (copy, address - _PLACEHOLDER_BASE) if inside else _target(state, address, device)
 
     return lambda: kernel.unpack(bytes(data), offsets, resolve)
 
 
-def _on_device(state: AclState, address: int) -> tuple[Block, int] | None:
-    found = state.runtime.memory.find(address)
-    return found if found and found[0].place == "device" else None
+def _target(state: AclState, address: int, device: int) -> tuple[Block, int]:
+    """What a kernel's pointer leads to."""
+    block, offset = state.runtime.memory.find(address) or (None, 0)
+    if block is None or block.place != "device":
+        return unreachable("host memory, or to no allocation"), 0
+    if block.device != device:
+        return unreachable(f"the memory of device {block.device}, from device {device}"), 0
+    return block, offset
 
 
 def _launch(
     state: AclState, kernel: ScheduledKernel, stream: int, options: LaunchOptions, arguments: Packed | Region
 ) -> None:
-    on = state.stream(stream)
+    on, device = state.stream(stream), state.context().device
     if isinstance(arguments, Packed):
-        unpack = _from_host(state, kernel, arguments)
+        unpack = _from_host(state, kernel, arguments, device)
     else:
         region, offsets = arguments, _offsets(kernel, arguments.nbytes)
 
         def unpack() -> list[Any]:
             if region.block.stale:
                 raise InputError(f"the arguments of {kernel.name} lie in memory whose data --no-data skips")
-            return kernel.unpack(region.bytes().tobytes(), offsets, lambda address: _on_device(state, address))
+            return kernel.unpack(region.bytes().tobytes(), offsets, lambda address: _target(state, address, device))
 
     work = scheduled_work(on.queue.hardware, kernel.name, kernel, unpack, options)
     work.touches = [arguments.touch(write=False)] if isinstance(arguments, Region) else []
@@ -127,7 +139,7 @@ def _host_arguments(address: int, size: int) -> bytes:
 
 @export("aclrtLaunchKernel", "ptr uint ptr size ptr")
 def launch(state: AclState, function: int, blocks: int, address: int, size: int, stream: int) -> None:
-    on_device = _on_device(state, address) is not None
+    on_device = _target(state, address, state.context().device)[0].place == "device"
     given = (
         state.runtime.memory.region(address, size, state.what())
         if on_device

@@ -3,6 +3,7 @@
 import ctypes
 import operator
 import os
+from collections import deque
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -34,6 +35,9 @@ def _bound(state: AclState, function: Function) -> Callable[..., Any]:
 
 
 def _utilities(state: AclState) -> dict[str, Any]:
+    # A program may take the address of a temporary. It gets away with that where no Python runs before the copy.
+    recent: deque[object] = deque(maxlen=8)
+
     def look(address: int, nbytes: int, name: str) -> Array:
         what = f"acl.util.{name} at {state.site()}"
         region = state.runtime.memory.region(address, nbytes, what)
@@ -44,11 +48,13 @@ def _utilities(state: AclState) -> dict[str, Any]:
 
     def bytes_to_ptr(data: bytes) -> int:
         # Its real address: programs copy into a bytes object through this.
+        recent.append(data)
         return int(ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0)
 
     def numpy_to_ptr(array: Array) -> int:
         if not array.flags.c_contiguous:
             raise ValueError("acl.util.numpy_to_ptr needs a contiguous array")
+        recent.append(array)
         return int(array.ctypes.data)
 
     def numpy_contiguous_to_ptr(array: Array) -> tuple[int, Array]:

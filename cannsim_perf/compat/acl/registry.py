@@ -2,10 +2,12 @@
 
 import ctypes
 import logging
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from cannsim_perf.compat.acl.state import AclState
+from cannsim_perf.errors import InputError
 from cannsim_perf.runtime.codes import AclError, Code
 
 log = logging.getLogger("cannsim_perf.acl")
@@ -44,6 +46,10 @@ class Function(NamedTuple):
 
     def call(self, state: AclState, inputs: list[Any], null_output: bool = False) -> tuple[int, tuple[Any, ...]]:
         """The status code and the outputs, of which there are none on an error."""
+        if os.getpid() != state.process:
+            raise InputError(
+                f"{self.name} is called in a child process, which is not supported; use a thread for each device"
+            )
         state.calling[state.runtime.hosts.current] = self.name
         try:
             if null_output:

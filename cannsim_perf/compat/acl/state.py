@@ -1,5 +1,6 @@
 """What the ACL faces keep beside the runtime: handles, contexts, and each thread's own state."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -36,10 +37,11 @@ class ThreadState:
 class AclState:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        self.process = os.getpid()
         self.initialized = self.finalized = False
         self.default_contexts: dict[int, Context] = {}
         self.device_users: Counter[int] = Counter()
-        self.counts: Counter[tuple[str, int]] = Counter()  # Of streams and events, by device.
+        self.counts: Counter[tuple[str, int]] = Counter()  # Of contexts, streams and events, by device.
         self.calling: dict[Host, str] = {}
         self.stubs: dict[int, Any] = {}
         self.stub_names: dict[str, int] = {}

@@ -34,6 +34,7 @@ class CpuThread:
 
     def fault(self, message: str, key: Hashable) -> None:
         self._hardware.world.hazards.report(message, key)
+        self._hardware.world.hazards.skipped = True
         self._usage.failure = "exception"
 
     def access(self, operand: Operand, place: Place, write: bool, site: str) -> Array:
@@ -75,3 +76,4 @@ def run_on_aicpu(hardware: Hardware, body: Callable[[], None], blocks: int, usag
     threads = [CpuThread(hardware, usage, races, block, blocks) for block in range(blocks)]
     yield engine.all_of([engine.spawn(hold_aicpu(hardware, usage, usage.name, each.run(body))) for each in threads])
     races.settle()
+    usage.written = races.written

@@ -60,10 +60,11 @@ class Channel:
     def __init__(self, env: simpy.Environment, name: str, senders: int = 1) -> None:
         self.name = name
         self.tokens: list[Token] = []
+        self.waiters: tuple[int, ...] = ()  # The cores that must each take every token, if more than one.
         self._env = env
         self._senders = senders
         self._gathering: dict[int, list[Token]] = {}
-        self._waiters: list[simpy.Event] = []
+        self._sleepers: list[simpy.Event] = []
 
     def set(self, index: int, token: Token) -> None:
         if self._senders > 1:
@@ -73,13 +74,13 @@ class Channel:
                 return
             token = _combined(self._gathering.pop(index))
         self.tokens.append(token)
-        waiters, self._waiters = self._waiters, []
+        waiters, self._sleepers = self._sleepers, []
         for waiter in waiters:
             waiter.succeed()
 
     def changed(self) -> simpy.Event:
-        self._waiters.append(self._env.event())
-        return self._waiters[-1]
+        self._sleepers.append(self._env.event())
+        return self._sleepers[-1]
 
     def progress(self, index: int) -> str:
         if self._senders == 1:

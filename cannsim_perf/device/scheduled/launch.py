@@ -1,5 +1,6 @@
 """One launch of a hand-scheduled kernel."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -48,10 +49,12 @@ class Launch:
         self._races = GlobalRaces(hardware.world.hazards, usage.accessor)
         self._running: dict[BlockPipes, simpy.Process] = {}
         self._timed_out = False
+        self._most_waits: Counter[Channel] = Counter()
 
     def fault(self, message: str, key: Hashable) -> None:
         """What would raise an exception on the core. The kernel goes on without the instruction."""
         self.hardware.world.hazards.report(message, key)
+        self.hardware.world.hazards.skipped = True
         self._usage.failure = self._usage.failure or "exception"
 
     def run(self) -> Steps:
@@ -69,6 +72,9 @@ class Launch:
         yield done
         del engine.blockers[self._waits]
         self._races.settle()
+        self._usage.written = self._races.written
+        for channel in () if self._timed_out else self.channels.values():
+            self._check_leftover(channel, len(channel.tokens), self._most_waits[channel])
         self._check_counters()
 
     def _run_block(self, block: int, cores: tuple[Core, ...]) -> Steps:
@@ -85,14 +91,20 @@ class Launch:
         except simpy.Interrupt:
             pass
         else:
+            for channel in self.channels.values():
+                self._most_waits[channel] = max(self._most_waits[channel], *(unit.waits[channel] for unit in units))
             for channel in channels.values():
-                sets, waits = (max(getattr(u, side)[channel] for u in units) for side in ("sets", "waits"))
-                if sets > waits and channel.name != "unitFlag":
-                    warning = f"{self.name} ends with {channel.name} still set, which the next kernel would find"
-                    self.hardware.world.warnings[warning] = None
-                if sets > waits + CROSS_CORE_COUNT and channel.name != "unitFlag":
-                    self._overflow(channel)
+                waiters = [unit for unit in units if unit.core in channel.waiters] or units
+                waits = (min if channel.waiters else max)(unit.waits[channel] for unit in waiters)
+                self._check_leftover(channel, max(unit.sets[channel] for unit in units), waits)
         del self._running[pipes]
+
+    def _check_leftover(self, channel: Channel, sets: int, waits: int) -> None:
+        if sets > waits and channel.name != "unitFlag":
+            warning = f"{self.name} ends with {channel.name} still set, which the next kernel would find"
+            self.hardware.world.warnings[warning] = None
+            if sets > waits + CROSS_CORE_COUNT:
+                self._overflow(channel)
 
     def _check_counters(self) -> None:
         for (channel, _, _), passed_ps in self.cross_core_waits.items():

@@ -10,6 +10,7 @@ from cannsim_perf.device.isa import BUFFERS, LANES, SCRATCH, UB1, Instr, Operand
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.scheduled.flags import PipeClock
 from cannsim_perf.device.spans import Spans, burst_starts
+from cannsim_perf.device.vector import VECTOR_OPS
 from cannsim_perf.dtypes import Array
 from hwmodels.chip import Chip, buffer_bytes
 
@@ -26,6 +27,8 @@ class Use(NamedTuple):
 
     @property
     def who(self) -> str:
+        if self.instr.op in ("read", "write"):
+            return f"the AICPU at {self.instr.site}"
         return f"{self.instr.describe()[0]} on {LANES[self.instr.lane][1]} at {self.instr.site}"
 
     def spans(self, base: int = 0) -> Spans:
@@ -69,15 +72,24 @@ class LocalRaces:
             self._first_use(use)
 
     def _first_use(self, use: Use) -> None:
-        slot, offset, shape, strides, dtype = use.operand
+        """An elementwise instruction may run past the data, as aligned tails do. Its result is unwritten there."""
+        written, instr = self._mask(use.operand), use.instr
+        elementwise = instr.op in VECTOR_OPS and not VECTOR_OPS[instr.op].reduces
+        if use.write:
+            sources = [each for each in instr.sources() if elementwise and each.shape == use.operand.shape]
+            valid = [self._mask(each).all(-1, keepdims=True) for each in sources if each not in self._known_written]
+            written[...] = np.all(valid, axis=0)
+        elif not (written.any() if elementwise else written.all()):
+            self._hazards.unwritten(_buffer_name(use.operand.slot), use.spans(), use.who)
+        if written.all():
+            self._known_written.add(use.operand)
+
+    def _mask(self, operand: Operand) -> Array:
+        """Which bytes of each element have been written."""
+        slot, offset, shape, strides, dtype = operand
         if slot not in self._written:
             self._written[slot] = np.zeros(buffer_bytes(self._chip, BUFFERS[slot][1]), bool)
-        written = np.ndarray((*shape, dtype.itemsize), bool, self._written[slot], offset, (*strides, 1))
-        if use.write:
-            written[...] = True
-        elif not written.all():
-            self._hazards.unwritten(_buffer_name(slot), use.spans(), use.who)
-        self._known_written.add(use.operand)
+        return np.ndarray((*shape, dtype.itemsize), bool, self._written[slot], offset, (*strides, 1))
 
 
 def _encloses(use: Use, other: Use) -> bool:
@@ -105,6 +117,7 @@ class GlobalRaces:
     def __init__(self, hazards: Hazards, task: Accessor) -> None:
         self._hazards = hazards
         self._task = task
+        self.written: list[Block] = []
         self._accesses: dict[Block, list[_Access]] = {}
 
     def access(self, use: Use, block: Block, base: int, clock: PipeClock) -> None:
@@ -119,6 +132,7 @@ class GlobalRaces:
                 by_line.setdefault((use.write, use.instr.site), {})[base, use.operand] = None
             spans = {key: _union(regions) for key, regions in sorted(by_line.items())}
             written = Spans.range(0, 0).union(*(each for (write, _), each in spans.items() if write))
+            self.written += [block] if written else []
             own: Spans | None = None
             # Accesses that add up to just what is written cannot overlap, which is the usual case.
             if written and sum(a.use.operand.nbytes for a in accesses) > (written.ends - written.starts).sum():

@@ -12,7 +12,7 @@ from cannsim_perf.device.isa import AIC, L0C, LANE, LANES, Instr, Operand
 from cannsim_perf.device.scheduled.flags import Channel, Set, Token, Wait
 from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded, Place
 from cannsim_perf.device.scheduled.races import uses_of
-from cannsim_perf.errors import InputError
+from cannsim_perf.errors import Deadlock, InputError
 from hwmodels.chip import time_ps
 from hwmodels.engine import Steps
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_INSTRUCTIONS = 5_000_000  # For one core in one block, flags included.
 _SCALAR_LINE_BYTES = 64
+_MOST_REREADS = 100_000  # A loop that spins on an element this long is taken to be stuck.
 
 # What the running kernel's calls act on: a ScalarUnit, or an AICPU thread. Each greenlet has its own.
 running: ContextVar[Any] = ContextVar("running", default=None)
@@ -43,7 +44,8 @@ class ScalarUnit:
         self._engine = launch.hardware.world.engine
         self._issue_ps = time_ps(self.chip, "scalar.issue_cycles")
         self._now_ps = self._busy_since_ps = self._engine.now_ps
-        self._issued = 0
+        self._issued = self._rereads = 0
+        self._last_read: Place | None = None
         self._informed = set(range(len(LANES)))  # The lanes that know all that S knows.
         self._lines: set[Hashable] = set()
         self._unit_flagged: dict[int, dict[Operand, tuple[int, Decoded]]] = {}
@@ -119,6 +121,12 @@ class ScalarUnit:
         if place is not None and (line := (place[0], place[1] // _SCALAR_LINE_BYTES)) not in self._lines:
             self._lines.add(line)
             self._now_ps += time_ps(self.chip, "scalar.gm_latency_ns")
+        if place is not None:
+            self._pause(self._catch_up())  # Other cores may write global memory in the meantime.
+            self._rereads = self._rereads + 1 if place == self._last_read and not write else 0
+            self._last_read = place
+            if self._rereads > _MOST_REREADS:
+                raise Deadlock(f"{site}: block {self.block} has read one element {_MOST_REREADS} times in a row")
         if not (world.data or write) and (place is None or place[0].stale):
             what = place[0].name if place else "UB"
             raise InputError(f"{site}: get_value reads {what}, whose data --no-data skips; run with data")
@@ -131,6 +139,9 @@ class ScalarUnit:
             element[...] = value
         return element.item()
 
+    def _catch_up(self) -> Steps:
+        yield self._engine.after(max(0, self._now_ps - self._engine.now_ps))
+
     def _count(self, site: str) -> None:
         self._issued += 1
         if self._issued > MAX_INSTRUCTIONS:
@@ -138,6 +149,7 @@ class ScalarUnit:
 
     def _push(self, lane: int, entry: Decoded | Set | Wait, place: Place | None) -> None:
         self._count(self.launch.name)
+        self._rereads = 0
         if lane not in self._informed:
             self._informed.add(lane)
             self._pipes.push(lane, (self._now_ps, self._pipes.clocks[self._number].copy(), None))
