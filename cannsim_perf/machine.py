@@ -154,6 +154,8 @@ class Stream:
 
     def op(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], /, **attributes: Any) -> None:
         """An operator of the library. As in a framework, the host pays for both of its phases."""
+        if isinstance(inputs, Buffer) or isinstance(outputs, Buffer):
+            raise _error("op needs a list of inputs and a list of outputs")
         runtime, regions = self._runtime, self._on_device([*inputs, *outputs])
         layouts = [Layout.of(region) for region in regions]
         try:

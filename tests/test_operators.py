@@ -66,7 +66,7 @@ ACTIVATIONS = {
 }
 
 
-@given(SHAPES, FLOATS, st.sampled_from(["relu", "sigmoid", "gelu", "gelu_tanh"]), MACHINES, TILE)
+@given(SHAPES, FLOATS, st.sampled_from(["relu", "sigmoid", "silu", "gelu", "gelu_tanh"]), MACHINES, TILE)
 def test_activations(shape, dtype, name, on, tile):
     x, attributes = randn(shape, dtype), {"approximate": "tanh"} if name == "gelu_tanh" else {}
     agrees(name.removesuffix("_tanh"), [x], ACTIVATIONS[name](f64(x)), dtype, on, **attributes, **tile)
@@ -260,7 +260,8 @@ def test_flash_attention(lengths, size, heads, dtype, data, on):
     q = randn((2, heads[0], lengths[0], size), dtype)
     k, v = (randn((2, heads[1], lengths[1], size), dtype, seed) for seed in (1, 2))
     scores = f64(q) @ f64(k).repeat(heads[0] // heads[1], 1).mT / size**0.5
-    weights = np.exp(scores) * (np.tri(*lengths) if causal else 1)
+    behind = causal and lengths[0] <= lengths[1] and data.draw(st.booleans())
+    weights = np.exp(scores) * (np.tri(*lengths, behind * (lengths[1] - lengths[0])) if causal else 1)
     want = weights / weights.sum(-1, keepdims=True) @ f64(v).repeat(heads[0] // heads[1], 1)
     attributes = data.draw(
         st.sampled_from([{}, {"tile_q": 48, "tile_kv": 32}, {"tile_kv": 64, "split_kv": 1 if causal else 3}])
@@ -268,7 +269,16 @@ def test_flash_attention(lengths, size, heads, dtype, data, on):
     if packed:
         q, k, v, want = (x.swapaxes(1, 2).reshape(2, x.shape[2], x.shape[1] * size) for x in (q, k, v, want))
         attributes = attributes | {"num_heads": heads[0]}
-    agrees("flash_attention", [q, k, v], want, dtype, on, is_causal=causal, **attributes)
+    agrees(
+        "flash_attention",
+        [q, k, v],
+        want,
+        dtype,
+        on,
+        is_causal=causal,
+        align=["top_left", "bottom_right"][behind],
+        **attributes,
+    )
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -298,7 +308,9 @@ CASES = {
     "reduce_sum": ([(512, 16, 1024)], {"dim": 1}),
     "topk": ([(512, 2048)], {"k": 1024}),
     **dict.fromkeys(("add", "sub", "mul", "div", "maximum"), ([MATRIX, MATRIX], {})),
-    **dict.fromkeys(("cast", "relu", "gelu", "sigmoid", "softmax", "rms_norm", "dynamic_quant"), ([MATRIX], {})),
+    **dict.fromkeys(
+        ("cast", "silu", "relu", "gelu", "sigmoid", "softmax", "rms_norm", "dynamic_quant"), ([MATRIX], {})
+    ),
 }
 
 
@@ -362,6 +374,7 @@ def test_split_k_pays_where_it_is_chosen():
 
 def test_vector_operators_and_decoding_use_all_cores():
     assert cores_used(timed("gelu", [(1009, 1021)], [(1009, 1021)]), " V") == 48
+    assert cores_used(timed("softmax", [(1, 1 << 19)], [(1, 1 << 19)]), " V") == 48
     assert cores_used(timed("reduce_sum", [(1 << 20,)], [()]), " V") == 48
     assert cores_used(timed("flash_attention", [(8, 1, 128), *[(1, 12288, 128)] * 2], [(8, 1, 128)]), " M") == 24
 
@@ -389,7 +402,13 @@ def test_a_fused_activation_goes_by_dual_dst_on_the_950():
         ("matmul", [(4, 8)], [(4, 4)], {}, "is given 1 inputs, needs a, b, optionally bias"),
         ("matmul", [(4, 8), (8, 4)], [(4, 4)], {"hf32": True}, "a is fp16, needs fp32 for hf32"),
         ("matmul", [(4, 8), (8, 4)], [(4, 4)], {"btrans": 1}, "no attribute 'btrans'; did you mean 'b_trans'"),
-        ("matmul", [(512, 64), (64, 512)], [(512, 512)], {"tile_m": 512, "tile_n": 512}, "does not fit L0C"),
+        (
+            "matmul",
+            [(512, 64), (64, 512)],
+            [(512, 512)],
+            {"tile_m": 512, "tile_n": 512},
+            "with tile_m: 512, tile_n: 512: the tile does not fit L0C",
+        ),
         ("gelu", [(4,)], [(4,)], {"approximate": "fast"}, "approximate is 'fast', needs 'none' or 'tanh'"),
         ("gelu", [(1 << 20,)], [(1 << 20,)], {"tile": 1 << 20}, "does not fit UB"),
         ("add", [(4, 8), (3, 8)], [(4, 8)], {}, r"other has the shape \[3, 8\], needs one that broadcasts"),
@@ -413,3 +432,30 @@ def test_only_some_operators_work_in_place():
         stream.op("matmul", [x, x], [x])
     stream.synchronize()
     assert (x.numpy() == 2).all()
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    ("m", "k", "n", "tiles"), [(32, 7168, 256, (256, 14)), (8, 4096, 1024, (256, 4)), (1, 4096, 4096, (128, 1))]
+)
+def test_the_automatic_tiling_avoids_short_bursts_of_a_plain_weight(chip, m, k, n, tiles):
+    shapes = [(m, k), (k, n)], [(m, n)], chip
+    assert (
+        timed("matmul", *shapes).kernel_us
+        < 1.15 * timed("matmul", *shapes, tile_n=tiles[0], split_k=tiles[1]).kernel_us
+    )
+
+
+def test_ordinary_extremes_are_right():
+    on = ("950PR", {})
+    agrees("reduce_sum", [np.full((2048, 32), 0.1, np.float32)], np.full(32, 204.8), "fp32", on, dim=0)
+    agrees("softmax", [np.full((1, 54000), np.finfo("f").min)], np.full((1, 54000), 1 / 54000), "fp32", on)
+    agrees("mul", [np.arange(4, dtype="f"), np.array([True, False] * 2)], np.array([0, 0, 2, 0]), "fp32", on)
+    (out, _), _, _ = run("dynamic_quant", [np.full(8, 1e-37, np.float32)], [((8,), "int8"), ((), "fp32")])
+    assert (out == 127).all()
+
+
+def test_an_input_that_could_be_row_scale_or_bias_must_be_named():
+    a, row = randn((16, 16), "int8"), randn((16,))
+    with pytest.raises(InputError, match="say what it is"):
+        run("matmul", [a, a, row, row], [((16, 16), "fp32")])

@@ -78,7 +78,13 @@ def test_what_is_not_arithmetic_is_refused(text):
 
 @pytest.mark.parametrize(
     ("init", "expected"),
-    [("arange", np.arange(2048).reshape(32, 64)), ("zeros", 0), ("n / 64", 0.5), ("{randint: [n, n + 1]}", 32)],
+    [
+        ("arange", np.arange(2048).reshape(32, 64)),
+        ("zeros", 0),
+        (str([1, "n"] * 1024), [1, 32] * 32),
+        ("n / 64", 0.5),
+        ("{randint: [n, n + 1]}", 32),
+    ],
 )
 def test_inits(scenario, init, expected):
     result = cannsim_perf.run(scenario(x=f"{{shape: [n, 64], dtype: float32, init: {init}}}"))

@@ -32,6 +32,13 @@ class Allocated(NamedTuple):
 class DoesNotFit(InputError):
     """A tile is too large for a buffer."""
 
+    def __init__(self, site: str, problem: str) -> None:
+        super().__init__(site, problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.problem}; use smaller tiles"
+
 
 class _Fragmented(Exception):
     """Double buffering has left a memory without a large enough gap."""
@@ -221,8 +228,6 @@ class _Allocator:
     def _too_large(self, instr: Instr, slot: int) -> InputError:
         names = {*self._live[slot], *_names([*instr.sources(), *instr.outs])}
         needed = sum(self._buffers[name].nbytes for name in names if self._buffers[name].slot == slot)
-        return DoesNotFit(
-            f"{instr.site}: the tile does not fit {space_name(slot)}: it needs {needed} bytes, and "
-            f"{space_name(slot)} of the {self._chip.name} has {self._capacity[slot]}; "
-            f"use smaller {'vector' if slot in (UB0, UB1) else 'cube'} tiles"
-        )
+        name = space_name(slot)
+        there = f"{name} of the {self._chip.name} has {self._capacity[slot]}"
+        return DoesNotFit(instr.site, f"the tile does not fit {name}: it needs {needed} bytes, and {there}")

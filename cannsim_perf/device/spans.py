@@ -31,6 +31,10 @@ class Spans:
     def __str__(self) -> str:
         return f"bytes {self.low} to {self.high}" + (" (in part)" if len(self.starts) > 1 else "")
 
+    @property
+    def nbytes(self) -> int:
+        return int((self.ends - self.starts).sum())
+
     @staticmethod
     def range(start: int, end: int) -> "Spans":
         count = int(end > start)

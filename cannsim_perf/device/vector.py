@@ -41,6 +41,13 @@ def _erf(x: Array) -> Array:
     return result
 
 
+def _tree_sum(values: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    """The hardware folds in halves. NumPy does so only along a packed last axis, and is otherwise less exact."""
+    for each in axis:
+        values = np.ascontiguousarray(values.swapaxes(each, -1)).sum(-1, keepdims=keepdims).swapaxes(each, -1)
+    return values
+
+
 def _top_indices(values: Array, k: int, largest: bool) -> Array:
     """Of equal values, the first comes first. NaN is the largest."""
     if not largest:
@@ -80,7 +87,7 @@ VECTOR_OPS = {
     "causal_mask": VectorOp(_causal_mask, _BINARY, floats_only=True),
     "top_indices": VectorOp(_top_indices, _UNARY, sorts=True),
     "gather": VectorOp(_gather, {"reduce": 1}),
-    "reduce_sum": VectorOp(np.sum, _BINARY, reduces=True),
+    "reduce_sum": VectorOp(_tree_sum, _BINARY, reduces=True),
     "reduce_max": VectorOp(np.max, _BINARY, reduces=True),
     "reduce_min": VectorOp(np.min, _BINARY, reduces=True),
 }

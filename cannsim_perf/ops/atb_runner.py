@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from enum import IntEnum
+from numbers import Integral
 from typing import Any
 
 from cannsim_perf.device.device import Hardware
@@ -58,12 +59,12 @@ class RepeatRunner:
         if (
             not isinstance(multiples, list | tuple)
             or len(multiples) > MAX_AXES
-            or not all(isinstance(each, int) and each > 0 for each in multiples)
+            or not all(isinstance(each, Integral) and int(each) > 0 for each in multiples)
         ):
             raise AtbError(
                 Status.INVALID_PARAM, f"multiples is {multiples!r}, needs at most {MAX_AXES} integers above 0"
             )
-        self.multiples = tuple(multiples)
+        self.multiples = tuple(map(int, multiples))
         self._runtime = runtime
 
     def infer_shape(self, shape: Shape) -> Shape:

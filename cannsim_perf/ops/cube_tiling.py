@@ -24,6 +24,7 @@ class Problem(NamedTuple):
     n: int
     dtype: DType
     hf32: bool
+    k_last: tuple[bool, bool]  # Whether the memory of A, and of B, runs along K.
     most_n: int  # What the bias table allows.
 
 
@@ -76,7 +77,7 @@ def _estimate_ns(plan: Plan, problem: Problem, choice: Choice) -> float:
     tiles = problem.batch * -(-problem.m // choice.m) * -(-problem.n // choice.n) * parts
     rows, columns = round_up(choice.m, FRACTAL), round_up(choice.n, FRACTAL)
     k_l0, k_l1 = depths(chip, rows, columns, choice.k, problem.dtype).k
-    steps, loaded = -(-choice.k // k_l0), (choice.m + choice.n) * choice.k * size
+    steps = -(-choice.k // k_l0)
     cube = rows * columns * choice.k / cube_macs_per_cycle(chip, problem.dtype, "matmul", problem.hf32)
     to_l0 = sum(
         steps * chip[f"{path}.start_cycles"] + side * choice.k * size / chip[f"{path}.bytes_per_cycle"]
@@ -84,9 +85,20 @@ def _estimate_ns(plan: Plan, problem: Problem, choice: Choice) -> float:
     )
     active = min(tiles, plan.cube_cores)
     rate = min(chip["gm_to_l1.rate_gb_s"], chip["l2.bandwidth_gb_s"] / active)
-    # What no other tile reads comes from HBM, at a lower rate for one core.
-    alone = (choice.m * (choice.n >= problem.n) + choice.n * (choice.m >= problem.m)) * choice.k * size
-    load = (loaded - alone) / rate + alone / min(rate, chip["hbm.core_rate_gb_s"], chip["hbm.bandwidth_gb_s"] / active)
+    miss_rate = chip["hbm.bandwidth_gb_s"] / active
+    load = 0.0
+    for side, k_last, sharers in (
+        (choice.m, problem.k_last[0], -(-problem.n // choice.n)),
+        (choice.n, problem.k_last[1], -(-problem.m // choice.m)),
+    ):
+        burst, nbytes = (min(k_l1, choice.k) if k_last else side) * size, side * choice.k * size
+        wire = nbytes * round_up(burst, int(chip["gm.granule_bytes"])) / burst / rate
+        # Of the tiles that share an operand, one fetches it from HBM: in whole lines, and at a lower rate. In a
+        # single wave, that tile sets the time.
+        fetched = nbytes * (1 if k_last else max(1, chip["l2.line_bytes"] / burst))
+        share = 1 if tiles <= plan.cube_cores else nbytes / fetched / sharers
+        miss = max(fetched / chip["hbm.core_rate_gb_s"] * share, nbytes / miss_rate / sharers)
+        load += max(wire, miss) + -(-choice.k // k_l1) * chip["gm.transfer_gap_ns"]
     store = choice.m * choice.n * (4 if parts > 1 else 2) / chip["l0c_to_gm.rate_gb_s"]
     busy = max((cube + steps * chip["cube.start_cycles"]) / per_ns, to_l0 / per_ns, load)
     two_in_l0c = 8 * rows * columns <= buffer_bytes(chip, "L0C")

@@ -1,10 +1,12 @@
 """From an operator and its tensors to a task for a stream."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from cannsim_perf.compiler.allocate import DoesNotFit
 from cannsim_perf.compiler.footprint import spans_of
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.device.program import Image
@@ -59,13 +61,25 @@ class Call:
             storage = Storage(len(self.windows), title, layout.shape, layout.dtype)
             self.windows.append(Window(storage, 0, layout.shape, layout.strides))
         operator.check(*self.windows)
+        for out in self.windows[len(inputs) :]:
+            if (
+                not (is_dense(out) or 0 in out.shape)
+                and spans_of([out]).nbytes < math.prod(out.shape) * out.dtype.itemsize
+            ):
+                raise ArgumentError(f"{out.storage.name} has the strides {list(out.strides)}, so its elements overlap")
         self._key = (operator, *(layout[:3] for layout in (*inputs, *outputs)))
 
     def image(self, control: Array | None = None) -> Image:
         """Compiled once for each signature."""
         key, images = (self._key, None if control is None else control.tobytes()), self._runtime.operator_images
         if key not in images:
-            images[key] = self._runtime.adopt(self._plan(control).image())
+            try:
+                images[key] = self._runtime.adopt(self._plan(control).image())
+            except DoesNotFit as error:
+                tiles = ", ".join(f"{name}: {size}" for name, size in self.operator if name.startswith("tile") and size)
+                raise ArgumentError(
+                    f"{self.operator.name} with {tiles or 'its smallest tiles'}: {error.problem}"
+                ) from None
         return images[key]
 
     def _plan(self, control: Array | None) -> Plan:

@@ -48,6 +48,7 @@ class Plan:
         self.target = target
         self.chip = target.chip
         self.control = control
+        self.notes: list[str] = []
         self.cube_cores = core_count(self.chip, CoreKind.AI_CORE)
         self.vector_cores = core_count(self.chip, CoreKind.AI_VECTOR_CORE)
         self._name = name
@@ -93,7 +94,7 @@ class Plan:
             reads, writes = (spans, nothing) if storage.index < self._inputs else (nothing, spans)
             footprints.append(Footprint(storage.index, storage.name, reads, nothing, writes))
         workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in self._storages[self._arguments :]]
-        return Image(self._name, tasks, workspaces, footprints, [], phases)
+        return Image(self._name, tasks, workspaces, footprints, self.notes, phases)
 
     def _compiled(self, loop: Loop, sizes: Shape) -> tuple[Program, Bindings]:
         rank, tiles = len(loop.space), []

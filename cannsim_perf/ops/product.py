@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from cannsim_perf import dtypes
 from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL
-from cannsim_perf.dtypes import FP32, INT8, INT32, Array, DType, Shape, round_up
+from cannsim_perf.dtypes import FP32, INT8, INT32, Array, DType, round_up
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang import reference
 from cannsim_perf.lang.graph import Window, current_graph
@@ -42,7 +42,7 @@ class Product(Operator):
 
     def extra_names(self, a: DType, out: DType) -> tuple[Extra, ...]:
         """What the inputs after the matrices are."""
-        return self.extras or (("scale", "row_scale", "bias") if a is INT8 and out.is_float else ("bias",))
+        return self.extras or (("scale", "row_scale", "bias") if a.itemsize == 1 and out.is_float else ("bias",))
 
     def input_names(self, inputs: Sequence[DType], outputs: Sequence[DType]) -> tuple[str, ...]:
         names = self.extra_names(inputs[0], outputs[0]) if inputs and outputs else ()
@@ -57,6 +57,9 @@ class Product(Operator):
             need_dtype(each, *(FLOATS if out.dtype.is_float or name != "bias" else [INT32]))
         if self.extras and len(set(self.extras)) < len(self.extras):
             raise ArgumentError(f"{self.name}'s extras are {list(self.extras)}, needs each at most once")
+        if not self.extras and len(extras) == 2 and extras["row_scale"].shape == out.shape[-1:]:
+            choices = "`extras: [scale, row_scale]` or `extras: [scale, bias]`"
+            raise ArgumentError(f"{self.name}'s last input has the shape of a bias; say what it is with {choices}")
         if self.hf32 and a.dtype is not FP32:
             raise refuse(a, f"is {a.dtype}", "fp32 for hf32")
         for attribute, size, unit in (
@@ -66,12 +69,11 @@ class Product(Operator):
             if size and size % unit:
                 raise ArgumentError(f"{self.name}'s {attribute} is {size}, needs a multiple of {unit}")
 
-    def problem(
-        self, chip: Chip, batch: int, shape: Shape, dtype: DType, extras: Sequence[Extra]
-    ) -> cube_tiling.Problem:
-        most_n = buffer_bytes(chip, "BT") // 4 if "bias" in extras else shape[2]
-        m, k, n = shape
-        return cube_tiling.Problem(batch, m, k, n, dtype, self.hf32, max(most_n, FRACTAL))
+    def problem(self, chip: Chip, batch: int, a: Window, b: Window, extras: Sequence[Extra]) -> cube_tiling.Problem:
+        (m, k), n = a.shape[-2:], b.shape[-1]
+        most_n = buffer_bytes(chip, "BT") // 4 if "bias" in extras else n
+        k_last = (a.strides[-1] == 1, b.strides[-2] == 1)
+        return cube_tiling.Problem(batch, m, k, n, a.dtype, self.hf32, k_last, max(most_n, FRACTAL))
 
     def loop(
         self,

@@ -14,6 +14,7 @@ from hwmodels.chip import buffer_bytes
 
 _LEAST_TILE_BYTES = 2048  # Below this, another core costs more than it saves.
 _BURST_BYTES = 512
+_SPLIT_ABOVE = 1 << 15  # Elements, below which splitting an axis costs more in phases than it saves.
 
 
 def budgets(plan: Plan, itemsize: int, given: int | None) -> Iterator[int]:
@@ -143,3 +144,25 @@ def _axis_tile(body: Body, chunk: int, flat: bool, arguments: tuple[Hashable, ..
     views = [f.with_axes(each, (0, 2) if flat else (0, 2, 1)) for each in tiles]
     length = views[0].shape[1]
     body([slice(start, min(start + chunk, length)) for start in range(0, length, chunk)], *arguments, *views)
+
+
+def split_tile(plan: Plan, x: Window, tile: int | None) -> Shape | None:
+    """A tile of [outer, axis, inner] that cuts the axis, where whole ones would leave most cores idle."""
+    (outer, length, inner), block = x.shape, BLOCK_BYTES // x.dtype.itemsize
+    wide_tiles = outer * -(-inner * x.dtype.itemsize * 2 // _BURST_BYTES)
+    if length * inner <= _SPLIT_ABOVE or length < 64 or 2 * wide_tiles > plan.vector_cores:
+        return None
+    budget = max(64, tile or min(buffer_bytes(plan.chip, "UB") // 32, 2 * math.prod(x.shape) // plan.vector_cores))
+    columns = even_step(inner, min(budget // 8, _BURST_BYTES // x.dtype.itemsize), block)
+    return (
+        1,
+        even_step(length, budget, block)
+        if inner == 1
+        else even_step(length, max(2, budget // round_up(columns, block))),
+        columns,
+    )
+
+
+def without_inner(*tiles: Tensor) -> list[Tensor]:
+    """Tiles of [outer, axis, inner], less the last axis if the first tile has one element on it."""
+    return [f.with_axes(each, (0, 1) if tiles[0].shape[2] == 1 else (0, 1, 2)) for each in tiles]

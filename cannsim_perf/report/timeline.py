@@ -85,23 +85,19 @@ def _overview(result: Result) -> list[Row]:
     pooled: dict[str, list[Track]] = {}
     for track in result._trace.ordered_tracks():
         if track.core is not None or track.group == "AICPU":
-            pooled.setdefault("AICPU" if track.core is None else track.name.split()[-1], []).append(track)
+            # Cube and vector cores both have S and MTE2, and a mean over both would describe neither.
+            pooled.setdefault(
+                "AICPU" if track.core is None else f"{track.name[:3]} {track.name.split()[-1]}", []
+            ).append(track)
         elif track.rank < _MOST_RANKS and len(rows) < _MOST_HOST_ROWS:
             name = f"{'host' if track.group == 'host' else 'stream'} {track.name}"
             if track.group == "streams" and rows and rows[-1].tracks[0].group == "host":
                 rows.append(Row(str(track.rank), "submissions", []))
             rows.append(Row(str(track.rank), f"rank {track.rank} {name}" if result.ranks > 1 else name, [track]))
-    return rows + [
-        Row(
-            "pooled",
-            f"{'all ranks ' * (result.ranks > 1)}{kind} (mean of {len(pooled[kind])})"
-            if len(pooled[kind]) > 1
-            else kind,
-            pooled[kind],
-        )
-        for kind in STYLES
-        if kind in pooled
-    ]
+    for name in sorted(pooled, key=lambda name: (name != "AICPU", name[:3], list(STYLES).index(name.split()[-1]))):
+        mean = f" (mean of {len(pooled[name])})" * (len(pooled[name]) > 1)
+        rows.append(Row("pooled", "all " * (result.ranks > 1) + name + mean, pooled[name]))
+    return rows
 
 
 def _cores(trace: Trace) -> list[list[Track]]:

@@ -122,7 +122,7 @@ class Queue:
         yield from work.run(usage)
         end_ps, label = self._engine.now_ps, world.trace.label(work.name, work.kind)
         world.trace.track(rank, "streams", self.name).add(start_ps, end_ps, label, task)
-        self._ledger.enter(usage, rank, start_ps, end_ps, compare() if compare else None)
+        self._ledger.enter(usage, rank, start_ps, end_ps, compare() if compare and not usage.failure else None)
         if usage.failure is not None and self.error is None:
             self.error = AclError(
                 work.codes[usage.failure], f"{usage.accessor.what} ended with a device {usage.failure}"

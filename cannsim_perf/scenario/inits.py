@@ -23,6 +23,11 @@ def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -
     if isinstance(given, dict):
         return _parse_mapping(given, dtype, params, at)
     value = values.resolve(given, params, at)
+    if isinstance(value, list):
+        if not all(isinstance(each, int | float) for each in value):
+            raise at.error(f"found {value!r}, needs a flat list of numbers")
+        whole = [values.integer(each, params, at, *_limits(dtype)) for each in value] if not dtype.is_float else value
+        return Init("list", whole)
     if isinstance(value, str) and value.lower() in _WORDS:
         init = _WORDS[value.lower()]
         if init.kind in ("rand", "randn") and not dtype.is_float:
@@ -30,7 +35,7 @@ def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -
         return init
     if not isinstance(value, int | float):
         raise at.error(
-            f"found {value!r}, needs {', '.join(_WORDS)}, a number, {{randint: [low, high]}} or {{file: PATH}}"
+            f"found {value!r}, needs {', '.join(_WORDS)}, numbers, {{randint: [low, high]}} or {{file: PATH}}"
         )
     if not dtype.is_float:
         value = values.integer(value + 0, params, at, *_limits(dtype))
@@ -72,6 +77,8 @@ def check_init(tensor: TensorSpec, folder: Path, ranks: int) -> None:
     last = math.prod(tensor.shape) - 1
     if tensor.init is not None and tensor.init.kind == "arange" and last > _largest(tensor.dtype):
         raise (tensor.at / "init").error(f"arange would reach {last}, which {tensor.dtype} cannot hold")
+    if tensor.init is not None and tensor.init.kind == "list" and len(tensor.init.argument) != last + 1:
+        raise (tensor.at / "init").error(f"found {len(tensor.init.argument)} numbers, needs {last + 1}")
     if tensor.init is not None and tensor.init.kind == "file":
         for rank in range(ranks if "{rank}" in tensor.init.argument else 1):
             _open(tensor, tensor.init.argument, folder, rank)
@@ -101,6 +108,8 @@ def fill(array: Array, tensor: TensorSpec, init: Init, folder: Path, seed: int, 
     with np.errstate(over="ignore"):
         if init.kind == "constant":
             array[...] = init.argument
+        elif init.kind == "list":
+            array.reshape(-1)[...] = init.argument
         elif init.kind == "file":
             array[...] = _open(tensor, init.argument, folder, rank)
         else:

@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 
 class Init(NamedTuple):
-    kind: str  # rand, randn, arange, constant, randint or file.
+    kind: str  # rand, randn, arange, constant, list, randint or file.
     argument: Any = None
 
 

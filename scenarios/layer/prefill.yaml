@@ -10,8 +10,7 @@ params:
   heads: 8
   kv_heads: 2
   ffn: 2816
-  kv: hidden / heads * kv_heads
-  layers: 1
+  kv: hidden / heads * kv_heads  # `heads` must divide `hidden`.
   dtype: bf16
 tensors:
   x: {shape: [batch, tokens, hidden], dtype: dtype, init: randn}
@@ -31,17 +30,15 @@ tensors:
   gate_up: {shape: [batch, tokens, 2 * ffn], dtype: dtype}
   activated: {shape: [batch, tokens, ffn], dtype: dtype}
 steps:
-  - repeat: layers
-    steps:
-      - {name: attention norm, op: rms_norm, in: [x, gain], out: [normed]}
-      - {name: q, op: matmul, in: [normed, w_q], out: [q], with: {b_trans: true}}
-      - {name: k, op: matmul, in: [normed, w_k], out: [k], with: {b_trans: true}}
-      - {name: v, op: matmul, in: [normed, w_v], out: [v], with: {b_trans: true}}
-      - {name: attention, op: flash_attention, in: [q, k, v], out: [attended], with: {num_heads: heads, is_causal: true}}
-      - {name: projection, op: matmul, in: [attended, w_o], out: [update], with: {b_trans: true}}
-      - {name: attention residual, op: add, in: [x, update], out: [x]}
-      - {name: MLP norm, op: rms_norm, in: [x, gain], out: [normed]}
-      - {name: gate and up, op: matmul, in: [normed, w_gate_up], out: [gate_up], with: {b_trans: true}}
-      - {name: swiglu, op: swiglu, in: [gate_up], out: [activated]}
-      - {name: down, op: matmul, in: [activated, w_down], out: [update], with: {b_trans: true}}
-      - {name: MLP residual, op: add, in: [x, update], out: [x]}
+  - {name: attention norm, op: rms_norm, in: [x, gain], out: [normed]}
+  - {name: q, op: matmul, in: [normed, w_q], out: [q], with: {b_trans: true}}
+  - {name: k, op: matmul, in: [normed, w_k], out: [k], with: {b_trans: true}}
+  - {name: v, op: matmul, in: [normed, w_v], out: [v], with: {b_trans: true}}
+  - {name: attention, op: flash_attention, in: [q, k, v], out: [attended], with: {num_heads: heads, is_causal: true}}
+  - {name: projection, op: matmul, in: [attended, w_o], out: [update], with: {b_trans: true}}
+  - {name: attention residual, op: add, in: [x, update], out: [x]}
+  - {name: MLP norm, op: rms_norm, in: [x, gain], out: [normed]}
+  - {name: gate and up, op: matmul, in: [normed, w_gate_up], out: [gate_up], with: {b_trans: true}}
+  - {name: swiglu, op: swiglu, in: [gate_up], out: [activated]}
+  - {name: down, op: matmul, in: [activated, w_down], out: [update], with: {b_trans: true}}
+  - {name: MLP residual, op: add, in: [x, update], out: [x]}

@@ -35,9 +35,7 @@ def _prepare(
 ) -> tuple[int, int]:
     """The last tensor is the output. With `skip`, the operator has nothing to do, and its shapes are not checked."""
     layouts = [each.layout(key, also_moved=name == "repeat") for key, each in tensors.items()]
-    out, call = layouts[-1], None
-    if any(size > 1 and not stride for size, stride in zip(out.shape, out.strides, strict=True)) and 0 not in out.shape:
-        raise AclError(Code.ACLNN_PARAM_INVALID, "out has a stride of 0, so its elements would overlap")
+    call = None
     try:
         operator = make(operators()[name], attributes)
         if not skip:
@@ -121,6 +119,8 @@ def _device_region(state: AclState, address: int, nbytes: int, device: int, name
 @export("aclnnSoftmax", "ptr uint64 ptr ptr")
 def execute(state: AclState, workspace: int, workspace_bytes: int, handle: int, stream: int) -> None:
     executor = _executor(state, handle)
+    if state.calling[state.runtime.hosts.current] != executor.function:  # As on hardware, the executor decides.
+        state.runtime.world.warnings[f"{state.what()} runs an executor of {executor.function}"] = None
     if workspace_bytes < executor.workspace_bytes:
         raise AclError(
             Code.ACLNN_PARAM_INVALID, f"the workspace has {workspace_bytes} bytes, needs {executor.workspace_bytes}"

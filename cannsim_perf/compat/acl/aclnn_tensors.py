@@ -114,7 +114,9 @@ def create_scalar(state: AclState, address: int, data_type: int) -> int:
     if data_type not in NUMBERS:
         raise AclError(Code.ACLNN_PARAM_INVALID, f"the data type {data_type} of a scalar is not supported")
     dtype = NUMBERS[data_type]
-    return state.add(Scalar(float(host_bytes(address, dtype.itemsize).view(dtype.numpy)[0])))
+    return state.add(
+        Scalar((float if dtype.is_float else int)(host_bytes(address, dtype.itemsize).view(dtype.numpy)[0]))
+    )
 
 
 @export("aclDestroyTensor", "ptr")

@@ -135,7 +135,7 @@ class GlobalRaces:
             self.written += [block] if written else []
             own: Spans | None = None
             # Accesses that add up to just what is written cannot overlap, which is the usual case.
-            if written and sum(a.use.operand.nbytes for a in accesses) > (written.ends - written.starts).sum():
+            if written and sum(a.use.operand.nbytes for a in accesses) > written.nbytes:
                 own = written.minus(self._replay(block, accesses))
             for (write, site), each in spans.items():
                 who = self._task._replace(what=f"{self._task.what}, at {site},")

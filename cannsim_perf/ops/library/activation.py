@@ -1,7 +1,7 @@
-"""`relu`, `gelu`, `sigmoid` and `swiglu`."""
+"""`relu`, `gelu`, `sigmoid`, `silu` and `swiglu`."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from pydantic import PositiveInt
@@ -35,7 +35,7 @@ class _Activation(Operator):
 
     @property
     def function(self) -> Activation:
-        return "relu" if self.name == "relu" else "sigmoid"
+        return cast(Activation, self.name)
 
     def check(self, *tensors: Window) -> None:
         x, out = tensors
@@ -62,6 +62,11 @@ class Relu(_Activation):
 @register
 class Sigmoid(_Activation):
     name = "sigmoid"
+
+
+@register
+class Silu(_Activation):
+    name = "silu"
 
 
 @register

@@ -34,7 +34,7 @@ class _Binary(Operator):
     def check(self, *tensors: Window) -> None:
         a, b, out = tensors
         for each in (a, b):
-            need_dtype(each, *NUMBERS)
+            need_dtype(each, *NUMBERS, dtypes.BOOL)
         need_dtype(out, *(FLOATS if a.dtype.is_float or b.dtype.is_float or self.name == "div" else dtypes.INTEGERS))
         try:
             need_shape(out, np.broadcast_shapes(a.shape, b.shape))
@@ -75,7 +75,7 @@ class _Binary(Operator):
 
 
 class _Scaled(_Binary):
-    alpha: float = 1
+    alpha: int | float = 1
 
     @property
     def factor(self) -> float:

@@ -17,7 +17,7 @@ from cannsim_perf.ops.operator import FLOATS, Operator, need_dtype, need_rank, n
 from cannsim_perf.ops.plan import Plan
 from cannsim_perf.ops.windows import reshaped
 
-_TINY = 1e-36  # Stands in for the largest magnitude of a row of zeros.
+_TINY = 1e-44  # Stands in for the largest magnitude of a row of zeros.
 
 
 @register
@@ -53,9 +53,9 @@ class DynamicQuant(Operator):
 
         peak = functools.reduce(f.maximum, (f.reduce("max", elementwise("abs", values(each)), 1) for each in chunks))
         scale[...] = peak / 127.0
-        factor = 127.0 / f.maximum(peak, _TINY)
+        step = f.maximum(peak / 127.0, _TINY)
         for chunk in chunks:
-            out[:, chunk] = f.cast(values(chunk) * factor, INT8)
+            out[:, chunk] = f.cast(values(chunk) / step, INT8)
 
     def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
         x = inputs[0].astype(np.float64)

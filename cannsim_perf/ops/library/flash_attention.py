@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from pydantic import AliasChoices, Field, PositiveInt
@@ -53,6 +54,7 @@ class FlashAttention(Operator):
     inputs = ("query", "key", "value")
 
     is_causal: bool = Field(default=False, validation_alias=AliasChoices("is_causal", "causal"))
+    align: Literal["top_left", "bottom_right"] = "top_left"
     scale: float | None = None
     num_heads: PositiveInt | None = None
     tile_q: PositiveInt | None = None
@@ -96,6 +98,8 @@ class FlashAttention(Operator):
         for each in (q, v):
             if not (each is v or each.shape[3]) or each.shape[3] > MAX_HEAD_SIZE:
                 raise refuse(each, f"has heads of {each.shape[3]}", f"1 to {MAX_HEAD_SIZE}")
+        if self.align == "bottom_right" and not (self.is_causal and q.shape[2] <= k.shape[2]):
+            raise ArgumentError("flash_attention's align: bottom_right needs is_causal, and no more queries than keys")
         if self.is_causal and (self.split_kv or 1) > 1:
             raise ArgumentError("flash_attention's split_kv is not supported with is_causal")
 
@@ -115,8 +119,18 @@ class FlashAttention(Operator):
             for each in (q, out)
         )
         k, v = (each.with_axes((0, 1, None, 2, None, 3)) for each in (k, v))
-        if tokens == 1 and not self.is_causal:  # In decoding, the heads that share keys are the rows of one tile.
-            q, out = (each.with_axes((0, 1, 4, 3, 2, 5)) for each in (q, out))
+        # With few queries, as in decoding, the heads that share keys are the rows of one tile.
+        if not self.is_causal and (tokens == 1 or not self.num_heads):
+            q, out = (
+                each._replace(
+                    shape=(batch, shared, 1, 1, group * tokens, each.shape[5]),
+                    strides=(*each.strides[:4], each.strides[2 if tokens == 1 else 4], 1),
+                )
+                for each in (q, out)
+            )
+        offset = keys - tokens if self.align == "bottom_right" else 0
+        if self.is_causal and tokens + offset < keys:
+            plan.notes.append(f"the causal mask hides all but the first {tokens} of {keys} keys; see `align`")
         outer, rows = q.shape[:3], q.shape[4]
 
         def whole(tile_q: int, tile_kv: int, first: int | None = None) -> Loop:
@@ -129,19 +143,23 @@ class FlashAttention(Operator):
                     (1, 1, 1, keys, tile_q),
                 )
             count = min(tile_q, rows - first)
-            seen = min(keys, first + count)
+            seen = min(keys, first + offset + count)
             windows = [
                 narrowed(q, 4, first, count),
                 narrowed(k, 3, 0, seen),
                 narrowed(v, 3, 0, seen),
                 narrowed(out, 4, first, count),
             ]
-            return Loop(self._tile, (plan.chip, tile_kv, first), windows, (*outer, seen, count), (1, 1, 1, seen, count))
+            return Loop(
+                self._tile, (plan.chip, tile_kv, first + offset), windows, (*outer, seen, count), (1, 1, 1, seen, count)
+            )
 
-        tile_q, tile_kv = self._choose(plan, whole, math.prod(outer), rows)
+        tile_q, tile_kv = self._choose(
+            plan, whole, math.prod(outer) * (1 if self.is_causal else max(1, keys // 512)), rows
+        )
         tiles = math.prod(outer) * -(-rows // tile_q)
         parts = 1 if self.is_causal else self.split_kv or max(1, min(plan.cube_cores // tiles, keys // (2 * tile_kv)))
-        depth = round_up(-(-keys // parts), tile_kv)
+        depth = round_up(-(-keys // parts), FRACTAL if self.split_kv else tile_kv)
         if self.is_causal:  # The longest first, which evens out the cores.
             plan.run(*(whole(tile_q, tile_kv, first) for first in reversed(range(0, rows, tile_q))))
         elif depth >= keys:
@@ -161,9 +179,9 @@ class FlashAttention(Operator):
             pieces = [narrowed(each, 3, part, 1) for part in range(parts) for each in partial]
             vector_loops.elementwise(plan, self._combine, (), [*pieces, out], None)
 
-    def _choose(self, plan: Plan, whole: Callable[..., Loop], heads: int, rows: int) -> tuple[int, int]:
-        """The largest tiles that stay in UB, with fewer rows if that gives idle cores work."""
-        most = max(FRACTAL, 1 << (max(1, heads * rows // plan.cube_cores).bit_length() - 1))
+    def _choose(self, plan: Plan, whole: Callable[..., Loop], pieces: int, rows: int) -> tuple[int, int]:
+        """The largest tiles that stay in UB, with fewer rows if heads and splits, the `pieces`, leave cores idle."""
+        most = max(FRACTAL, 1 << (max(1, pieces * rows // plan.cube_cores).bit_length() - 1))
         sizes = list(dict.fromkeys((self.tile_q or min(q, most), self.tile_kv or kv) for q, kv in _TILES))
         # A few steps along the keys need as much room as any number.
         trials = [whole(q, kv)._replace(tile=(1, 1, 1, 3 * kv, q)) for q, kv in sizes]
@@ -239,7 +257,8 @@ class FlashAttention(Operator):
                 scores = q[head, rows] @ keys.T * (size**-0.5 if self.scale is None else self.scale)
                 largest = np.abs(scores).max(-1, keepdims=True)
                 if self.is_causal:
-                    scores[np.arange(len(keys)) > first + np.arange(len(scores))[:, None]] = -np.inf
+                    last = first + (len(keys) - q.shape[1]) * (self.align == "bottom_right")
+                    scores[np.arange(len(keys)) > last + np.arange(len(scores))[:, None]] = -np.inf
                 weights = np.exp(scores - scores.max(-1, keepdims=True))
                 weights /= weights.sum(-1, keepdims=True)
                 values[head, rows] = weights @ vectors

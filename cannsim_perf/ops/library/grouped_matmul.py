@@ -61,16 +61,17 @@ class GroupedMatmul(Product):
         ]
         if not groups:
             return
-        # One tiling serves all groups: that of the mean one, with room for the largest where it is small.
-        mean = -(-sum(rows for _, _, rows in groups) // len(groups))
-        problem = self.problem(plan.chip, len(groups), (mean, x.shape[1], out.shape[1]), x.dtype, list(extras))
+        # One tiling serves all groups: that of the group in which the mean row lies. A small group is one tile.
+        total = sum(rows for _, _, rows in groups)
+        typical = -(-sum(rows * rows for _, _, rows in groups) // total)
+        weight = weight.with_axes((0, 2, 1)) if self.b_trans else weight
+        problem = self.problem(plan.chip, -(-total // typical), narrowed(x, 0, 0, typical), weight, list(extras))
         choice = cube_tiling.choose(plan, problem, self.tile_m, self.tile_n, parts=1)
-        choice = choice._replace(
-            m=self.tile_m or cube_tiling.tallest(plan.chip, choice.n, choice.m if choice.m < mean else 128)
-        )
+        if choice.m == typical and not self.tile_m:
+            choice = choice._replace(m=cube_tiling.tallest(plan.chip, choice.n, max(typical, 128)))
         loops = []
         for at, start, rows in groups:
-            b = narrowed(weight, 0, at, 1).with_axes((2, 1) if self.b_trans else (1, 2))
+            b = narrowed(weight, 0, at, 1).with_axes((1, 2))
             own = {
                 name: narrowed(each, 0, start, rows).with_axes((0, None))
                 if name == "row_scale"

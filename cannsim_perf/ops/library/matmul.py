@@ -63,7 +63,11 @@ class Matmul(Product):
         except ValueError:
             raise refuse(b, found, f"leading axes that broadcast with {list(given_a.shape[:-2])}") from None
         need_shape(out, (*batch, *[m] * (len(given_a.shape) > 1), *[n] * (len(given_b.shape) > 1)))
-        shapes: dict[str, list[Shape]] = {"bias": [(n,)], "scale": [(n,), (1,)], "row_scale": [a.shape[:-1], (m,)]}
+        shapes: dict[str, list[Shape]] = {
+            "bias": [(n,), (1, n)],
+            "scale": [(n,), (1,)],
+            "row_scale": [a.shape[:-1], (m,)],
+        }
         for name, each in extras.items():
             need_shape(each, *dict.fromkeys(shapes[name]))
 
@@ -71,6 +75,7 @@ class Matmul(Product):
         (a, b), out = self._matrices(*tensors[:2]), tensors[-1]
         extras = dict(zip(self.extra_names(a.dtype, out.dtype), tensors[2:-1], strict=False))
         batch, (m, k), n = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
+        extras |= {"bias": reshaped(extras["bias"], n)} if "bias" in extras else {}
         if rows := extras.get("row_scale"):
             extras["row_scale"] = reshaped(rows, *rows.shape[:-1], 1, m, 1)
         # One matrix for a whole batch makes it a single taller product.
@@ -84,7 +89,7 @@ class Matmul(Product):
             extras |= {"row_scale": reshaped(rows, m, 1)} if rows else {}
         out, partials = reshaped(out, *batch, 1, m, n), []
         if k:
-            problem = self.problem(plan.chip, math.prod(batch), (m, k, n), a.dtype, list(extras))
+            problem = self.problem(plan.chip, math.prod(batch), a, b, list(extras))
             choice = cube_tiling.choose(plan, problem, self.tile_m, self.tile_n, self.split_k)
             if choice.k == k:
                 plan.run(self.loop(plan.chip, a, b, extras, out, choice))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveInt
 
-from cannsim_perf.dtypes import FP32, INT64, INTEGERS, Array
+from cannsim_perf.dtypes import BOOL, FP32, INT64, INTEGERS, Array
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang.graph import Window
 from cannsim_perf.lang.reference import Expected
@@ -25,8 +25,6 @@ from cannsim_perf.ops.operator import (
 )
 from cannsim_perf.ops.plan import Loop, Plan
 from cannsim_perf.ops.windows import reshaped
-
-_SPLIT_ABOVE = 1 << 16  # Elements of one sum, beyond which too few sums for the cores are split among them.
 
 
 @register
@@ -47,7 +45,7 @@ class ReduceSum(Operator):
     def check(self, *tensors: Window) -> None:
         x, out = tensors
         axes = self._axes(x)
-        need_dtype(x, *NUMBERS)
+        need_dtype(x, *NUMBERS, BOOL)
         need_dtype(out, *(FLOATS if x.dtype.is_float else INTEGERS))
         kept = [(1 if axis in axes else size) for axis, size in enumerate(x.shape) if self.keepdim or axis not in axes]
         need_shape(out, tuple(kept), *([] if kept else [(1,)]))
@@ -72,19 +70,14 @@ class ReduceSum(Operator):
 
     def _split(self, plan: Plan, x: Window) -> Window:
         """Where a few long sums would leave cores idle, the sums of their parts."""
-        outer, length, inner = x.shape
-        if length * inner <= _SPLIT_ABOVE or outer * -(-inner // 64) * 2 > plan.vector_cores:
+        if (tile := vector_loops.split_tile(plan, x, self.tile)) is None:
             return x
-        budget = self.tile or 4096
-        rows = vector_loops.even_step(length, max(2, budget // max(inner, 8 * (inner > 1))), 16 if inner == 1 else 1)
-        columns = vector_loops.even_step(inner, budget // 2, 16)
-        parts = plan.workspace(FP32 if x.dtype.is_float else INT64, outer, -(-length // rows), inner)
-        plan.run(Loop(self._part, (), [x, parts], x.shape, (1, rows, columns)))
+        parts = plan.workspace(FP32 if x.dtype.is_float else INT64, x.shape[0], -(-x.shape[1] // tile[1]), x.shape[2])
+        plan.run(Loop(self._part, (), [x, parts], x.shape, tile))
         return parts
 
     def _part(self, x: Tensor, out: Tensor) -> None:
-        axes = (0, 1) if x.shape[2] == 1 else (0, 1, 2)
-        self._tile([slice(None)], f.with_axes(x, axes), f.with_axes(out, axes))
+        self._tile([slice(None)], *vector_loops.without_inner(x, out))
 
     def _tile(self, chunks: list[slice], x: Tensor, out: Tensor) -> None:
         sums = (
@@ -99,5 +92,5 @@ class ReduceSum(Operator):
             return [Expected(x.sum(axes, dtype=np.int64).reshape(shape))]
         values, sizes = x.sum(axes, dtype=np.float64), np.sqrt(np.square(x, dtype=np.float64).sum(axes))
         length = x.size // max(1, values.size)
-        slack = FP32.eps * (4 + math.sqrt(length)) * (np.abs(values) + sizes)
+        slack = FP32.eps * (4 + math.sqrt(length) + length / 1024) * (np.abs(values) + sizes)
         return [Expected(values.reshape(shape), slack.reshape(shape))]

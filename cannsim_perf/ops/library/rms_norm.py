@@ -23,12 +23,13 @@ class RmsNorm(Operator):
     inputs = ("input", "weight?")
     in_place = True
 
-    normalized_shape: tuple[int, ...] | None = None
+    normalized_shape: int | tuple[int, ...] | None = None
     eps: NonNegativeFloat = 1e-6
     tile: PositiveInt | None = None
 
     def _normalized(self, shapes: Sequence[Shape]) -> Shape:
-        return self.normalized_shape or (shapes[1] if len(shapes) > 1 else ()) or shapes[0][-1:]
+        given = (self.normalized_shape,) if isinstance(self.normalized_shape, int) else self.normalized_shape
+        return given or (shapes[1] if len(shapes) > 1 else ()) or shapes[0][-1:]
 
     def check(self, *tensors: Window) -> None:
         x, *weight, out = tensors

@@ -13,10 +13,24 @@ from cannsim_perf.lang.reference import Expected
 from cannsim_perf.lang.tensor import Tensor
 from cannsim_perf.ops import vector_loops
 from cannsim_perf.ops.operator import FLOATS, Operator, axis_of, need_dtype, need_shape, register
-from cannsim_perf.ops.plan import Plan
+from cannsim_perf.ops.plan import Loop, Plan
 from cannsim_perf.ops.windows import around
 
-_LOWEST = -3e38  # Keeps a chunk that is all minus infinity from giving NaN.
+_LOWEST = float(np.finfo(np.float32).min)  # Keeps a chunk that is all minus infinity from giving NaN.
+
+
+def _online(chunks: list[slice], x: Tensor, counts: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """The maximum along axis 1, the sum of exp(x - maximum) * counts, and the last chunk's terms."""
+    peak: Tensor | float = _LOWEST
+    total = None
+    for chunk in chunks:
+        values = f.cast(f.load(x[:, chunk]), FP32)
+        before, peak = peak, f.maximum(f.reduce("max", values, 1), peak)
+        weights = f.exp(values - peak)
+        own = f.reduce("sum", weights if counts is None else weights * counts[:, chunk], 1)
+        total = own if total is None else total * f.exp(before - peak) + own
+    assert isinstance(peak, Tensor) and total is not None
+    return peak, total, weights
 
 
 @register
@@ -35,23 +49,37 @@ class Softmax(Operator):
 
     def schedule(self, plan: Plan, *tensors: Window) -> None:
         axis = axis_of(tensors[0], self.dim)
-        vector_loops.along_axis(plan, self._tile, (), [around(each, axis) for each in tensors], self.tile)
+        x, out = (around(each, axis) for each in tensors)
+        if (tile := vector_loops.split_tile(plan, x, self.tile)) is None:
+            vector_loops.along_axis(plan, self._tile, (), [x, out], self.tile)
+            return
+        # The cores share the axis: the maximum and sum of each part, then of all, then the result.
+        outer, length, inner = x.shape
+        of_parts, of_all = (
+            [plan.workspace(FP32, outer, n, inner) for _ in range(2)] for n in (-(-length // tile[1]), 1)
+        )
+        plan.run(Loop(self._part, (), [x, *of_parts], x.shape, tile))
+        vector_loops.along_axis(plan, self._merge, (), [*of_parts, *of_all], None)
+        plan.run(Loop(self._scale, (), [x, *of_all, out], x.shape, tile))
 
     def _tile(self, chunks: list[slice], x: Tensor, out: Tensor) -> None:
-        """An axis too long for UB is read twice: for its maximum and sum, online, and for the result."""
-        values = f.cast(f.load(x[:, chunks[0]]), FP32)
-        peak = f.reduce("max", values, 1)
-        peak = f.maximum(peak, _LOWEST) if chunks[1:] else peak
-        weights = f.exp(values - peak)
-        total = f.reduce("sum", weights, 1)
-        for chunk in chunks[1:]:
-            values = f.cast(f.load(x[:, chunk]), FP32)
-            before, peak = peak, f.maximum(peak, f.reduce("max", values, 1))
-            total = total * f.exp(before - peak) + f.reduce("sum", f.exp(values - peak), 1)
+        """An axis too long for UB is read twice: for its maximum and sum, and for the result."""
+        peak, total, weights = _online(chunks, x)
         for chunk in chunks:
             if chunks[1:]:
                 weights = f.exp(f.cast(f.load(x[:, chunk]), FP32) - peak)
             out[:, chunk] = f.cast(weights / total, out.dtype)
+
+    def _part(self, *tiles: Tensor) -> None:
+        x, peak, total = vector_loops.without_inner(*tiles)
+        peak[...], total[...], _ = _online([slice(None)], x)
+
+    def _merge(self, chunks: list[slice], peaks: Tensor, totals: Tensor, peak: Tensor, total: Tensor) -> None:
+        peak[...], total[...], _ = _online(chunks, peaks, totals)
+
+    def _scale(self, *tiles: Tensor) -> None:
+        x, peak, total, out = vector_loops.without_inner(*tiles)
+        out[...] = f.cast(f.exp(f.cast(x, FP32) - peak) / total, out.dtype)
 
     def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
         x = np.atleast_1d(inputs[0]).astype(np.float64)
