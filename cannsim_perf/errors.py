@@ -7,11 +7,23 @@ from types import FrameType
 
 from hwmodels.errors import InputError, suggest
 
-__all__ = ["Deadlock", "Fault", "InputError", "call_path", "caller_site", "is_users_file", "suggest"]
+__all__ = ["Deadlock", "Fault", "InputError", "RefusedCall", "call_path", "caller_site", "is_users_file", "suggest"]
 
 
 class Fault(Exception):
     """The simulated program is wrong."""
+
+
+class RefusedCall(Fault):
+    """A call that a real library refuses, with that library's `code`."""
+
+    def __init__(self, code: int, explanation: str) -> None:
+        super().__init__(int(code), explanation)
+        self.code = int(code)
+        self.explanation = explanation
+
+    def __str__(self) -> str:
+        return f"{self.explanation} (code {self.code})"
 
 
 class Deadlock(Fault):

@@ -7,7 +7,7 @@ from typing import Any
 
 from cannsim_perf.device.device import Hardware
 from cannsim_perf.dtypes import BF16, FP16, Shape
-from cannsim_perf.errors import Fault, suggest
+from cannsim_perf.errors import RefusedCall, suggest
 from cannsim_perf.ops.launch import Call, Layout
 from cannsim_perf.ops.library.layout import Repeat
 from cannsim_perf.ops.operator import ArgumentError
@@ -28,16 +28,8 @@ class Status(IntEnum):
     INVALID_TENSOR_INI_MATCH = 13
 
 
-class AtbError(Fault):
+class AtbError(RefusedCall):
     """A call that ATB refuses, with its status as `code`."""
-
-    def __init__(self, code: int, explanation: str) -> None:
-        super().__init__(int(code), explanation)
-        self.code = int(code)
-        self.explanation = explanation
-
-    def __str__(self) -> str:
-        return f"{self.explanation} (ATB status {self.code})"
 
 
 class ExecutorCache:

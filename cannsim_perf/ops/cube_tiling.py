@@ -85,20 +85,19 @@ def _estimate_ns(plan: Plan, problem: Problem, choice: Choice) -> float:
     )
     active = min(tiles, plan.cube_cores)
     rate = min(chip["gm_to_l1.rate_gb_s"], chip["l2.bandwidth_gb_s"] / active)
-    miss_rate = chip["hbm.bandwidth_gb_s"] / active
-    load = 0.0
-    for side, k_last, sharers in (
-        (choice.m, problem.k_last[0], -(-problem.n // choice.n)),
-        (choice.n, problem.k_last[1], -(-problem.m // choice.m)),
+    down, across, load = -(-problem.m // choice.m), -(-problem.n // choice.n), 0.0
+    for side, k_last, sharers, together in (
+        (choice.m, problem.k_last[0], across, min(across, active)),
+        (choice.n, problem.k_last[1], down, min(down, -(-active // across))),
     ):
         burst, nbytes = (min(k_l1, choice.k) if k_last else side) * size, side * choice.k * size
-        wire = nbytes * round_up(burst, int(chip["gm.granule_bytes"])) / burst / rate
+        hit = nbytes * round_up(burst, int(chip["gm.granule_bytes"])) / burst / rate
         # Of the tiles that share an operand, one fetches it from HBM: in whole lines, and at a lower rate. In a
         # single wave, that tile sets the time.
         fetched = nbytes * (1 if k_last else max(1, chip["l2.line_bytes"] / burst))
-        share = 1 if tiles <= plan.cube_cores else nbytes / fetched / sharers
-        miss = max(fetched / chip["hbm.core_rate_gb_s"] * share, nbytes / miss_rate / sharers)
-        load += max(wire, miss) + -(-choice.k // k_l1) * chip["gm.transfer_gap_ns"]
+        miss = max(hit, fetched / chip["hbm.core_rate_gb_s"], nbytes * active / together / chip["hbm.bandwidth_gb_s"])
+        load += miss if tiles <= plan.cube_cores else (miss + (sharers - 1) * hit) / sharers
+        load += -(-choice.k // k_l1) * chip["gm.transfer_gap_ns"]
     store = choice.m * choice.n * (4 if parts > 1 else 2) / chip["l0c_to_gm.rate_gb_s"]
     busy = max((cube + steps * chip["cube.start_cycles"]) / per_ns, to_l0 / per_ns, load)
     two_in_l0c = 8 * rows * columns <= buffer_bytes(chip, "L0C")

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from cannsim_perf.errors import Fault
+from cannsim_perf.errors import RefusedCall
 
 
 class Code(IntEnum):
@@ -49,13 +49,5 @@ class Code(IntEnum):
     ACLNN_INNER_NULLPTR = 561103
 
 
-class AclError(Fault):
+class AclError(RefusedCall):
     """A call that the real runtime refuses. The ACL faces hand `code` to the program instead of raising."""
-
-    def __init__(self, code: int, explanation: str) -> None:
-        super().__init__(int(code), explanation)
-        self.code = int(code)
-        self.explanation = explanation
-
-    def __str__(self) -> str:
-        return f"{self.explanation} (error {self.code})"
