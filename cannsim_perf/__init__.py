@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cannsim_perf import ascendc, atb
+    from cannsim_perf.comm.calls import HcclError
     from cannsim_perf.errors import Deadlock, Fault, InputError
-    from cannsim_perf.machine import Buffer, Event, Graph, Machine, Stream
+    from cannsim_perf.machine import Buffer, Communicator, Event, Graph, Machine, Stream
     from cannsim_perf.result import Comparison, Result
     from cannsim_perf.runtime.codes import AclError
     from cannsim_perf.study.runs import compare, run
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
 __all__ = [
     "AclError",
     "Buffer",
+    "Communicator",
     "Comparison",
     "Deadlock",
     "Event",
     "Fault",
     "Graph",
+    "HcclError",
     "InputError",
     "Machine",
     "Result",
@@ -37,10 +40,11 @@ __all__ = [
 
 # Imported on first use, so that `cannsim-perf --help` does not wait for NumPy.
 _HOMES = {
+    "comm.calls": ("HcclError",),
     "errors": ("Deadlock", "Fault", "InputError"),
     "result": ("Comparison", "Result"),
     "runtime.codes": ("AclError",),
-    "machine": ("Buffer", "Event", "Graph", "Machine", "Stream"),
+    "machine": ("Buffer", "Communicator", "Event", "Graph", "Machine", "Stream"),
     "study.runs": ("compare", "run"),
 }
 

@@ -51,9 +51,11 @@ BOOL = DType("bool", "bool", 1)
 
 FP8 = (FP8E4M3, FP8E5M2)
 INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
+MOVED = (DType("hif8", "uint8", 1), DType("fp8e8m0", "uint8", 1))  # Carried as bytes, never computed with.
 ALL = (FP32, FP16, BF16, FP64, *FP8, *INTEGERS, BOOL)
 
 _SPELLINGS = {name.replace("_", ""): dtype for dtype in ALL for name in (dtype.name, dtype.numpy_name)}
+_SPELLINGS |= {dtype.name: dtype for dtype in MOVED}
 _SPELLINGS |= {"half": FP16, "float": FP32, "double": FP64, "fp8": FP8E4M3, "long": INT64}
 
 

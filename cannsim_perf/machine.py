@@ -10,6 +10,10 @@ from typing import Any
 import numpy as np
 
 from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
+from cannsim_perf.comm.calls import COLLECTIVES
+from cannsim_perf.comm.communicator import Group
+from cannsim_perf.comm.settings import MAX_BUFFER_MB, Settings, parse_algorithms, parse_mode
+from cannsim_perf.comm.tensors import call_on
 from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.dtypes import Array, DType, Shape, parse_dtype
 from cannsim_perf.errors import InputError, caller_site
@@ -26,6 +30,8 @@ from cannsim_perf.runtime.streams import HostEvent, HostStream
 from cannsim_perf.trace import PS_PER_US
 from hwmodels.chip import Chip
 from hwmodels.chipfile import load_chip
+from hwmodels.topology import read_topology
+from hwmodels.yamlfile import Document
 
 MAX_DEVICES = 4096
 
@@ -114,6 +120,14 @@ class Graph:
         self._graph = graph
 
 
+class Communicator:
+    """Devices that take part in collectives together. Get one from `Machine.communicator`."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self.devices = group.devices
+
+
 class Stream:
     """Runs its tasks in order. Its methods return once the task is submitted. Get one from `Machine.stream`."""
 
@@ -164,6 +178,29 @@ class Stream:
             work = eager_work(runtime, call, self._hardware, operator.name, regions)
         except InputError as error:
             raise _error(str(error)) from None
+        self._stream.submit(work, caller_site())
+
+    def collective(
+        self,
+        name: str,
+        communicator: Communicator,
+        inputs: Sequence[Buffer] = (),
+        outputs: Sequence[Buffer] = (),
+        /,
+        **attributes: Any,
+    ) -> None:
+        """This device's call of a collective. Every device of the communicator must make the same one."""
+        device, regions = self._hardware.index, self._on_device([*inputs, *outputs])
+        try:
+            if device not in communicator.devices:
+                raise InputError(f"device {device} is not in the communicator")
+            kind, count = canonical(name, COLLECTIVES), len(inputs)
+            call, source, out = call_on(
+                kind, communicator.devices, device, regions[:count], regions[count:], attributes
+            )
+        except InputError as error:
+            raise _error(str(error)) from None
+        work, _ = communicator._group.work(communicator.devices.index(device), kind, call, source, out)
         self._stream.submit(work, caller_site())
 
     def _on_device(self, tensors: Sequence[Buffer]) -> list[Region]:
@@ -221,6 +258,7 @@ class Machine:
         dual_dst: bool = True,
         unit_flag: bool = True,
         data: bool = True,
+        topology: str | os.PathLike[str] | dict[str, Any] | None = None,
     ) -> None:
         if devices not in range(1, MAX_DEVICES + 1):
             raise _error(f"found {devices!r} devices, needs 1 to {MAX_DEVICES}")
@@ -228,7 +266,11 @@ class Machine:
             if value not in (True, False):
                 raise _error(f"found {value!r} for {name}, needs True or False")
         self.chip = chip if isinstance(chip, Chip) else load_chip(chip)
-        self._runtime = Runtime(self.chip, devices, data=data, dual_dst=dual_dst, unit_flag=unit_flag)
+        given = os.fspath(topology) if isinstance(topology, os.PathLike) else topology
+        links = (
+            read_topology(Document("topology"), (), given, self.chip, devices, Path()) if given or devices > 1 else None
+        )
+        self._runtime = Runtime(self.chip, devices, data=data, dual_dst=dual_dst, unit_flag=unit_flag, topology=links)
 
     @property
     def now_us(self) -> float:
@@ -263,6 +305,25 @@ class Machine:
     def stream(self, name: str = "", *, device: int = 0) -> Stream:
         runtime = self._runtime
         return Stream(runtime, runtime.stream(self._device(device), name or runtime.new_name("stream")))
+
+    def communicator(
+        self,
+        devices: Sequence[int] | None = None,
+        *,
+        expansion_mode: str | None = None,
+        hccl_buffsize: int = 200,
+        hccl_algo: str = "",
+        hccl_deterministic: bool = False,
+    ) -> Communicator:
+        """Of all devices by default. The keywords are HCCL's settings, as in a scenario's options."""
+        if hccl_buffsize not in range(1, MAX_BUFFER_MB + 1):
+            raise _error(
+                f"found {hccl_buffsize!r} for hccl_buffsize, needs a whole number of MB from 1 to {MAX_BUFFER_MB}"
+            )
+        runtime, mode = self._runtime, expansion_mode and parse_mode(expansion_mode)
+        settings = Settings(mode, hccl_buffsize, parse_algorithms(hccl_algo), hccl_deterministic)
+        members = range(len(runtime.devices)) if devices is None else devices
+        return Communicator(Group(runtime, members, settings, runtime.new_name("communicator")))
 
     def copy(self, dst: Buffer, src: Buffer) -> None:
         """As aclrtMemcpy: it returns when the copy is done, and waits for no stream."""

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cannsim_perf.dtypes import Array
 from cannsim_perf.trace import Trace
@@ -48,6 +48,35 @@ class PairResult:
     reason: str | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class CollectiveResult:
+    """`count` alike calls. `bytes` is the larger buffer of a rank, and `link_bytes` are those of one call."""
+
+    name: str
+    op: str
+    ranks: tuple[int, ...]
+    bytes: int
+    mode: str
+    algorithm: str
+    fallback: str | None
+    steps: int
+    link_bytes: dict[str, int] = field(hash=False)
+    count: int = 1
+
+
+class BandwidthRow(NamedTuple):
+    """One size of `hccl-test`."""
+
+    data_size_bytes: int
+    aveg_time_us: float
+    alg_bandwidth_gb_s: float
+    correct: bool | None
+    mode: str
+    algorithm: str
+    chip: str
+    ranks: int
+
+
 @dataclass(kw_only=True)
 class Result:
     name: str
@@ -65,6 +94,7 @@ class Result:
     counters: dict[str, int]
     resources: list[ResourceUse]
     dual_dst: list[PairResult]
+    collectives: list[CollectiveResult]
     assumed_figures: list[str]
     output_sha256: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict, repr=False, compare=False, metadata=_NOT_STORED)

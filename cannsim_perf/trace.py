@@ -99,5 +99,5 @@ class Trace:
         return sorted((track for track in self.tracks if track.start_ps), key=place)
 
 
-_GROUP_ORDER = ("host", "streams", "AICPU")
-_DATAFLOW_ORDER = ("S", "MTE2", "MTE1", "M", "FIX", "V", "MTE3")
+_GROUP_ORDER = ("host", "streams", "links", "AICPU")
+_DATAFLOW_ORDER = ("S", "MTE2", "MTE1", "M", "FIX", "V", "MTE3", "HCCL")

@@ -20,12 +20,18 @@ class Figure:
 class Chip:
     """Figures by dotted key, such as ``chip["hbm.bandwidth_gb_s"]``. Get one from `load_chip`."""
 
-    def __init__(self, name: str, soc_name: str, figures: Mapping[str, Figure], sources: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, soc_name: str, family: str, figures: Mapping[str, Figure], sources: Mapping[str, str]
+    ) -> None:
         self.name = name
         self.soc_name = soc_name
+        self.family = family  # Decides the usual topology, and which of HCCL's rules apply.
         self.figures = {key: figures[key] for key in FIGURES if key in figures}
         self.sources = dict(sources)
         self._read: set[str] = set()
+        own = {"a3": ("links.card", "links.super_node"), "a5": ("hccl.ccu",)}.get(family, ())
+        for key in (key for key in FIGURES if key.startswith(own) and key not in figures):
+            raise InputError(f"chip {name}: the family {family} also needs {key}")
         for path in sorted({key.partition(".")[0] for key in figures if "_to_" in key}):
             if lacking := [key for key in FIGURES if key.startswith(f"{path}.") and key not in figures]:
                 raise InputError(f"chip {name}: the path {path} also needs {lacking[0]}")
@@ -50,7 +56,7 @@ class Chip:
                 figures[key] = Figure(FIGURES[key].check(given), FIGURES[key].unit, "setting", "assumed")
             except ValueError as error:
                 raise InputError(f"chip.{key}: {error}") from None
-        return Chip(self.name, self.soc_name, figures, self.sources)
+        return Chip(self.name, self.soc_name, self.family, figures, self.sources)
 
 
 def assumed_figures_read(chip: Chip) -> list[str]:

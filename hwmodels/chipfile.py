@@ -13,7 +13,7 @@ from hwmodels.yamlfile import Document, KeyPath, load_yaml
 
 FORMAT_VERSION = 1
 _SHIPPED = Path(__file__).parent / "chips"
-_HEADER_KEYS = ("version", "name", "soc_name", "extends", "sources")
+_HEADER_KEYS = ("version", "name", "soc_name", "family", "extends", "sources")
 _FIGURE_KEYS = ("value", "unit", "source", "status")
 _GROUPS = list(dict.fromkeys(key.partition(".")[0] for key in FIGURES))
 # SoC names whose figures are those of a shipped chip of another name.
@@ -41,13 +41,14 @@ def load_chip(name_or_path: str | os.PathLike[str], relative_to: str | os.PathLi
             f"{path}:1: {len(missing)} figures are missing, the first being {missing[0]}; "
             "give them all, or start from a shipped chip with `extends`"
         )
-    return Chip(found.name, found.soc_name or found.name, found.figures, found.sources)
+    return Chip(found.name, found.soc_name or found.name, found.family, found.figures, found.sources)
 
 
 @dataclass
 class _Description:
     name: str = ""
     soc_name: str = ""
+    family: str = "a2"
     figures: dict[str, Figure] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
 
@@ -83,6 +84,9 @@ def _read(path: Path, children: tuple[Path, ...]) -> _Description:
     found.name = _text(document, ("name",), data.get("name", path.stem))
     if "soc_name" in data:
         found.soc_name = _text(document, ("soc_name",), data["soc_name"])
+    found.family = data.get("family", found.family)
+    if found.family not in ("a2", "a3", "a5"):
+        raise document.error(("family",), f"found {found.family!r}, needs a2 (910B), a3 (910C) or a5 (950)")
     if not isinstance(sources := data.get("sources", {}), dict):
         raise document.error(("sources",), f"found {sources!r}, needs a mapping of short names to citations")
     found.sources |= {key: _text(document, ("sources", key), text) for key, text in sources.items()}

@@ -106,8 +106,27 @@ FIGURES |= {
     "host_link.h2d_gb_s": FigureSpec("GB/s", "host to device"),
     "host_link.d2h_gb_s": FigureSpec("GB/s", "device to host"),
     "host_link.start_us": _cost("us", "fixed cost of one copy"),
-    "peer_link.rate_gb_s": FigureSpec("GB/s", "one device to another"),
-    "peer_link.latency_us": _cost("us", "fixed cost of a copy between devices"),
     "dma.engines": _size("engines", "copies that a device runs at once", most=1024),
     "dma.malloc_padding_bytes": FigureSpec("B", "what aclrtMalloc adds to a block", whole=True, zero_ok=True),
+}
+for _level, _name in {
+    "card": "on a card",
+    "node": "in a server",
+    "super_node": "in a super node",
+    "cluster": "beyond",
+}.items():
+    _optional = _level in ("card", "super_node")
+    FIGURES[f"links.{_level}_gb_s"] = FigureSpec("GB/s", f"one direction of a link {_name}", optional=_optional)
+    FIGURES[f"links.{_level}_latency_us"] = _cost("us", f"latency of a route {_name}", _optional)
+for _engine in ("host", "aicpu", "aiv", "ccu"):
+    _optional = _engine == "ccu"
+    FIGURES[f"hccl.{_engine}_start_us"] = _cost("us", f"a collective's start in {_engine.upper()} mode", _optional)
+    FIGURES[f"hccl.{_engine}_step_us"] = _cost("us", f"the notifies of one step in {_engine.upper()} mode", _optional)
+FIGURES |= {
+    "hccl.host_expand_us": _cost("us", "in HOST mode, the host submits one round of a schedule"),
+    "hccl.copy_gb_s": FigureSpec("GB/s", "a collective's copy within a device"),
+    "hccl.reduce_gb_s": FigureSpec("GB/s", "a collective's reduction within a device"),
+    "hccl.ccu_copy_gb_s": FigureSpec("GB/s", "such a copy by the CCU", optional=True),
+    "hccl.ccu_reduce_gb_s": FigureSpec("GB/s", "such a reduction by the CCU", optional=True),
+    "hccl.ccu_engines": FigureSpec("engines", "collectives that the CCU runs at once", whole=True, optional=True),
 }

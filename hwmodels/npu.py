@@ -42,8 +42,8 @@ class Npu:
         return simpy.Resource(self._engine)
 
     @cached_property
-    def peer_link(self) -> Bandwidth:
-        return self._bandwidth("link to other devices", "peer_link.rate_gb_s")
+    def ccu(self) -> simpy.Resource:
+        return simpy.Resource(self._engine, int(self._chip["hccl.ccu_engines"]))
 
     @cached_property
     def l2_cache(self) -> L2Cache:

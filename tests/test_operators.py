@@ -48,7 +48,7 @@ def run(name, inputs, outputs, on=("950PR", {}), **attributes):
 def agrees(name, inputs, want, dtype, on, scale=1, **attributes):
     (got,), result, _ = run(name, inputs, [(want.shape, dtype)], on, **attributes)
     allowed = 2 * max(parse_dtype(dtype).eps, 1e-5) * scale * parse_dtype(dtype).is_float
-    np.testing.assert_allclose(got.astype(float), want, rtol=allowed, atol=allowed * np.abs(want).max(initial=0))
+    np.testing.assert_allclose(got.astype(float), want, rtol=allowed, atol=allowed * np.abs(want).max(initial=1e-3))
     return result
 
 

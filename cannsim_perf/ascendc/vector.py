@@ -8,7 +8,7 @@ from cannsim_perf.ascendc.issue import issue, lane_of, shown, tensor
 from cannsim_perf.ascendc.views import Tensor
 from cannsim_perf.device.isa import UB0, UB1, Instr, Operand
 from cannsim_perf.device.vector import VECTOR_OPS
-from cannsim_perf.dtypes import FP8, FP64
+from cannsim_perf.dtypes import FP8, FP64, MOVED
 from cannsim_perf.lang.graph import kernel_error
 from cannsim_perf.lang.tensor import scalar_of
 
@@ -26,7 +26,7 @@ def _vector(op: str, dst: Tensor, *sources: Source) -> None:
             raise kernel_error(f"{found}, needs tensors in UB")
         if op != "cast" and any(each.dtype is not out.dtype for each in tensors):
             raise kernel_error(f"{found}, needs one dtype; see cast")
-        if op not in ("cast", "dup", "transpose") and out.dtype in (FP64, *FP8):
+        if op not in ("cast", "dup", "transpose") and out.dtype in (FP64, *FP8, *MOVED):
             raise kernel_error(f"{found}; V has no arithmetic in {out.dtype}")
         if VECTOR_OPS[op].floats_only and not out.dtype.is_float:
             raise kernel_error(f"{found}, needs floating point")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cannsim_perf.cli import arguments as arg
+from cannsim_perf.cli.hccl_test import hccl_test
 
 if TYPE_CHECKING:
     from cannsim_perf.result import Comparison, Result
@@ -134,6 +135,9 @@ def execute(
         raise ending
     if not result.ok:
         raise typer.Exit(1)
+
+
+app.command("hccl-test")(hccl_test)
 
 
 @app.command()

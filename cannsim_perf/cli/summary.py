@@ -33,7 +33,17 @@ def _remarks(result: Result) -> list[str]:
         if not pair.fused and pair.reason != "dual_dst is off":
             reasons[f"{' and '.join(dict.fromkeys(pair.lines))}: {pair.reason}"] += pair.count
     unfused = [f"not fused ({count}): {reason}" for reason, count in reasons.most_common(_MOST_REASONS)]
-    return unfused + [f"note: {each}" for each in result.notes] + [f"warning: {each}" for each in result.warnings]
+    calls = dict.fromkeys(
+        f"{each.name}: {each.algorithm} in {each.mode} mode, {each.steps} steps"
+        + (f" (not {each.fallback})" if each.fallback else "")
+        for each in result.collectives
+    )
+    return (
+        list(calls)[:_MOST_STEPS]
+        + unfused
+        + [f"note: {each}" for each in result.notes]
+        + [f"warning: {each}" for each in result.warnings]
+    )
 
 
 def _show_run(result: Result) -> None:
@@ -85,9 +95,13 @@ def _show_comparison(comparison: Comparison) -> None:
 
     rows = [
         timed("end to end, us", lambda run: run.latency_us),
-        timed("kernels, us", lambda run: run.kernel_us),
-        timed("FIX busy, us", lambda run: run.busy_us["FIX"]),
-        ["dual-dst pairs", *(f"{run.counters['dual_dst_pairs']:,}" for run in runs)],
+        *[
+            timed("kernels, us", lambda run: run.kernel_us),
+            timed("FIX busy, us", lambda run: run.busy_us["FIX"]),
+            ["dual-dst pairs", *(f"{run.counters['dual_dst_pairs']:,}" for run in runs)],
+        ]
+        * any(run.kernel_us for run in runs),
+        *[["link bytes", *(f"{run.counters['link_bytes']:,}" for run in runs)]] * any(run.collectives for run in runs),
         ["verified", *map(_verdict, runs)],
         ["busiest", *map(_busiest, runs)],
     ]

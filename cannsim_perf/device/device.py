@@ -1,12 +1,14 @@
 """One simulated device, and the tally that each of its tasks keeps."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import simpy
+
 from cannsim_perf.device.assemble import Assembler
-from cannsim_perf.device.hazards import Accessor, Hazards
+from cannsim_perf.device.hazards import Accessor, Clock, Hazards
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.transfers import MemorySystem
 from cannsim_perf.dtypes import round_up
@@ -15,8 +17,10 @@ from cannsim_perf.trace import Trace
 from hwmodels.chip import Chip
 from hwmodels.cores import Core
 from hwmodels.engine import Engine
+from hwmodels.network import Link, Network
 from hwmodels.npu import Npu
-from hwmodels.sharing import FairShare
+from hwmodels.sharing import FairShare, Route
+from hwmodels.topology import Topology, usual_topology
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Usage:
     accessor: Accessor
     failure: str | None = None  # "exception" or "timeout", which the next synchronisation reports.
     written: list[Block] = field(default_factory=list)  # By a hand-scheduled kernel, which declares nothing.
+    learned: list[Clock] = field(default_factory=list)  # What other devices had done before it could end.
     busy_ps: Counter[str] = field(default_factory=Counter)
     instructions: int = 0
     dual_dst_pairs: int = 0
@@ -38,7 +43,9 @@ class Usage:
 class World:
     """What the devices of one machine share."""
 
-    def __init__(self, chip: Chip, data: bool) -> None:
+    def __init__(self, chip: Chip, data: bool, topology: Topology | None) -> None:
+        self._topology = topology
+        self._link_use: dict[Link, tuple[int, int]] = {}  # How many transfers are on each, and since when.
         self.chip = chip
         self.data = data
         self.engine = Engine()
@@ -49,6 +56,30 @@ class World:
         self.assembler = Assembler(chip, self.trace, data)
         self.on_progress: Callable[[], None] = lambda: None
         self.instructions_submitted = self.instructions_issued = 0
+
+    @cached_property
+    def network(self) -> Network:
+        return Network(self.chip, self._topology or usual_topology(self.chip))
+
+    def over_links(
+        self, route: Route, nbytes: int, links: Sequence[Link], latency_ps: int, usage: Usage
+    ) -> simpy.Event:
+        """A transfer that shows on the timeline of the first link that it leaves by, latency included."""
+        done = self.share.transfer(route, nbytes, self.engine.now_ps + latency_ps)
+        if links:
+            link = links[0]
+            count, since_ps = self._link_use.get(link, (0, self.engine.now_ps))
+            self._link_use[link] = (count + 1, since_ps)
+            done.callbacks.append(lambda _: self._leave(link, usage))
+        return done
+
+    def _leave(self, link: Link, usage: Usage) -> None:
+        count, since_ps = self._link_use.pop(link)
+        if count > 1:
+            self._link_use[link] = (count - 1, since_ps)
+        else:
+            label = self.trace.label(usage.name, "link")
+            self.trace.track(link.device, "links", link.name).add(since_ps, self.engine.now_ps, label, usage.task)
 
 
 class Hardware:

@@ -133,7 +133,7 @@ def elementwise(op: str, *operands: Tensor | Scalar) -> Tensor:
         if other.dtype is not dtype:
             raise kernel_error(f"{op} found {dtype} and {other.dtype}, needs equal dtypes")
         shape = broadcast(op, shape, other.shape)
-    if dtype is dtypes.BOOL or dtype in dtypes.FP8 or (op == "div" and not dtype.is_float):
+    if dtype is dtypes.BOOL or dtype in (*dtypes.FP8, *dtypes.MOVED) or (op == "div" and not dtype.is_float):
         raise kernel_error(f"{op} of {dtype} is not supported")
     inputs = tuple(
         with_rank(each.value, len(shape)) if isinstance(each, Tensor) else scalar_of(each, dtype) for each in operands

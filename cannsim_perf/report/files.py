@@ -1,5 +1,6 @@
 """Writes a run's files. They are made aside and moved into place only when all are complete."""
 
+import csv
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ import numpy as np
 
 from cannsim_perf.errors import InputError
 from cannsim_perf.report.chrome_trace import write_chrome_trace
-from cannsim_perf.result import Comparison, Result, to_json
+from cannsim_perf.result import BandwidthRow, Comparison, Result, to_json
 
 # Lists what the last run wrote, so that the next removes its leftovers and nothing else.
 _MANIFEST = ".cannsim-perf-files"
@@ -42,6 +43,17 @@ def write_comparison(
             plot_comparison(comparison, stage / "timeline.png")
         for name, result in zip(names, comparison.runs, strict=True):
             _write_run(result, _unused(stage, name, ""), plots, save_outputs)
+    return written
+
+
+def write_bandwidths(rows: list[BandwidthRow], title: str, out: Path, plots: bool) -> list[Path]:
+    with _staged(out) as (stage, written):
+        with (stage / "hccl_test.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([BandwidthRow._fields, *rows])
+        if plots:
+            from cannsim_perf.report.bandwidth import plot_bandwidth
+
+            plot_bandwidth(rows, title, stage / "bandwidth.png")
     return written
 
 

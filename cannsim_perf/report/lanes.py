@@ -20,6 +20,9 @@ STYLES = {
     "sync": ("host waits", "#f0e6d2"),
     "kernel": ("kernel", "#332288"),
     "memcpy": ("copy", "#117733"),
+    "collective": ("collective", "#882255"),
+    "link": ("link in use", "#44aa99"),
+    "HCCL": ("AIV in a collective", "#aa4499"),
     "AICPU": ("AICPU", "#8c6d31"),
     "S": ("S issue", "#b5b35c"),
     "MTE2": ("MTE2 load", "#56b4e9"),
@@ -92,6 +95,8 @@ def _link_launches(axes: Axes, trace: Trace, rows: Sequence[Row]) -> None:
     lanes = {
         track.number: y for y, row in enumerate(rows) for track in row.tracks if track.group in ("host", "streams")
     }
+    if all(row.tracks for row in rows):
+        return
     links = [link for link in trace.launches() if all(track.number in lanes for track, _ in link)] if lanes else []
     if len(links) <= _MOST_LINKS:
         lines = []

@@ -16,9 +16,10 @@ from cannsim_perf.trace import PS_PER_US, Trace, Track
 _DPI = 100
 _ROW_PX, _THIN_ROW_PX, _THIN_GROUP_PX = 17, 3, 14
 _LEFT_PX, _RIGHT_PX, _TOP_PX, _ABOVE_PX, _BELOW_PX = 175, 25, 62, 26, 42
-_MOST_RANKS = 8
+_MOST_RANKS = 2
 _MOST_HOST_ROWS = 32
 _MOST_DETAIL_CORES = 2
+_MOST_NAMED_ROWS, _MOST_GROUPS = 32, 32
 
 
 class _Panel(NamedTuple):
@@ -39,6 +40,7 @@ class _Panel(NamedTuple):
 def plot_run(result: Result, path: Path) -> None:
     trace = result._trace
     panels = [_Panel("Whole run", trace, _overview(result), _whole([result]))]
+    panels += _cluster(result, "", _whole([result]))
     if cores := _cores(trace):
         window, rank = _core_window([trace]), f" of rank {cores[0][0].rank}" if result.ranks > 1 else ""
         if len(cores) <= _MOST_DETAIL_CORES:
@@ -65,12 +67,16 @@ def plot_comparison(comparison: Comparison, path: Path) -> None:
         )
         for name, run in zip(names, runs, strict=True)
     ]
+    panels += [
+        panel for name, run in zip(names, runs, strict=True) for panel in _cluster(run, f"{name}: ", _whole(runs))
+    ]
     traces = [run._trace for run in runs if _cores(run._trace)]
     for name, run in zip(names, runs, strict=True):
         if cores := _cores(run._trace):
             shown = cores if len(cores) <= _MOST_DETAIL_CORES else [max(cores, key=_busy_ps)]
             which = "the cores" if shown is cores else f"the busiest of {len(cores)} cores"
-            title = f"{name}: {which}; FIX is busy for {run.busy_us['FIX']:,.3f} us over all cores"
+            fix = f"; FIX is busy for {run.busy_us['FIX']:,.3f} us over all cores" if run.busy_us["FIX"] else ""
+            title = f"{name}: {which}{fix}"
             panels.append(_Panel(title, run._trace, _pipes(shown), _core_window(traces)))
     _render(f"{runs[0].name}: {' against '.join(names)}", panels, path)
 
@@ -89,6 +95,8 @@ def _overview(result: Result) -> list[Row]:
             pooled.setdefault(
                 "AICPU" if track.core is None else f"{track.name[:3]} {track.name.split()[-1]}", []
             ).append(track)
+        elif track.group == "links":
+            pooled.setdefault("link", []).append(track)
         elif track.rank < _MOST_RANKS and len(rows) < _MOST_HOST_ROWS:
             name = f"{'host' if track.group == 'host' else 'stream'} {track.name}"
             if track.group == "streams" and rows and rows[-1].tracks[0].group == "host":
@@ -98,6 +106,36 @@ def _overview(result: Result) -> list[Row]:
         mean = f" (mean of {len(pooled[name])})" * (len(pooled[name]) > 1)
         rows.append(Row("pooled", "all " * (result.ranks > 1) + name + mean, pooled[name]))
     return rows
+
+
+def _cluster(result: Result, prefix: str, window_ps: tuple[float, float]) -> list[_Panel]:
+    """Every rank's streams, and its links. Of very many ranks, neighbours share a row."""
+    panels, per_group = [], -(-result.ranks // _MOST_GROUPS)
+    for group, title in (("streams", "streams of all ranks"), ("links", "links, by the rank that sends")):
+        tracks = [track for track in result._trace.ordered_tracks() if track.group == group]
+        if tracks and (group == "links" or result.ranks > _MOST_RANKS):
+            if len(tracks) <= _MOST_NAMED_ROWS:
+                rows = [
+                    Row(str(t.rank), t.name if group == "links" else f"rank {t.rank} {t.name}", [t]) for t in tracks
+                ]
+            else:
+                shared: dict[tuple[int, int], list[Track]] = {}
+                for track in tracks:
+                    lane = track.number if len(tracks) <= 8 * _MOST_GROUPS else track.rank // -(-per_group // 4)
+                    shared.setdefault((track.rank // per_group * per_group, lane), []).append(track)
+                rows = [
+                    Row(f"rank {first}" + "..." * (per_group > 1), "", alike) for (first, _), alike in shared.items()
+                ]
+            panels.append(
+                _Panel(
+                    prefix + title if prefix else title.capitalize(),
+                    result._trace,
+                    rows,
+                    window_ps,
+                    len(tracks) > _MOST_NAMED_ROWS,
+                )
+            )
+    return panels
 
 
 def _cores(trace: Trace) -> list[list[Track]]:

@@ -9,6 +9,7 @@ from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import bytes_per_ps, time_ps
 from hwmodels.engine import Steps
+from hwmodels.network import Link
 from hwmodels.sharing import Route
 
 # Without data, copies up to this size still happen: they carry the tiling and indices that steer kernels.
@@ -41,29 +42,18 @@ def copy_work(devices: Sequence[Hardware], device: int, name: str, out: Region, 
     # The host stages pageable memory through a pinned buffer, at its own rate of copying.
     pageable = "host" in (out.block.place, source.block.place)
     cap = bytes_per_ps(chip, "host.memcpy_gb_s") if pageable else math.inf
+    links: Sequence[Link] = ()
     if kind == "D2D":
-        route, start = Route(((to.hbm, 2.0),)), "launch.kernel_start_us"
+        route, start_ps = Route(((to.hbm, 2.0),)), time_ps(chip, "launch.kernel_start_us")
     elif kind == "P2P":
-        route, start = (Route(((origin.hbm, 1.0), (origin.peer_link, 1.0), (to.hbm, 1.0))), "peer_link.latency_us")
-    elif kind == "H2D":
-        route, start = Route(((to.h2d, 1.0), (to.hbm, 1.0)), cap), "host_link.start_us"
+        links, start_ps = world.network.path(source.block.device, out.block.device)
+        route = Route(((origin.hbm, 1.0), *((link, 1.0) for link in links), (to.hbm, 1.0)))
     else:
-        route, start = Route(((origin.d2h, 1.0), (origin.hbm, 1.0)), cap), "host_link.start_us"
+        link, hbm = (to.h2d, to.hbm) if kind == "H2D" else (origin.d2h, origin.hbm)
+        route, start_ps = Route(((link, 1.0), (hbm, 1.0)), cap), time_ps(chip, "host_link.start_us")
     hbm_bytes = source.nbytes * (out.on_device + source.on_device)
-    run = _dma(
-        devices, device, route, time_ps(chip, start), out, hbm_bytes, lambda: copy_bytes(out, source, world.data)
-    )
-
-    def run_between_devices(usage: Usage) -> Steps:
-        usage.link_bytes += out.nbytes
-        return run(usage)
-
-    return Work(
-        name,
-        "memcpy",
-        run_between_devices if kind == "P2P" else run,
-        [source.touch(write=False), out.touch(write=True)],
-    )
+    run = _dma(devices, device, route, start_ps, out, hbm_bytes, lambda: copy_bytes(out, source, world.data), links)
+    return Work(name, "memcpy", run, [source.touch(write=False), out.touch(write=True)])
 
 
 def watch_source(world: World, work: Work, source: Region) -> None:
@@ -97,14 +87,16 @@ def _dma(
     out: Region,
     hbm_bytes: int,
     effect: Callable[[], None],
+    links: Sequence[Link] = (),
 ) -> Callable[[Usage], Steps]:
     world = devices[device].world
 
     def run(usage: Usage) -> Steps:
         with devices[device].npu.copy_engines.request() as turn:
             yield turn
-            yield world.share.transfer(route, out.nbytes, world.engine.now_ps + start_ps)
+            yield world.over_links(route, out.nbytes, links, start_ps, usage)
         usage.hbm_bytes += hbm_bytes
+        usage.link_bytes += out.nbytes * bool(links)
         if out.on_device:
             devices[out.block.device].npu.l2_cache.invalidate(out.block, out.offset, out.nbytes)
         out.block.writes += 1

@@ -23,16 +23,19 @@ from cannsim_perf.runtime.memory import AddressSpace
 from cannsim_perf.runtime.queues import Marker, Queue, Record, Work
 from cannsim_perf.runtime.streams import HostStream, report_error
 from hwmodels.chip import Chip, bytes_per_ps, time_ps
+from hwmodels.topology import Topology
 
 MAX_IDLE_POLLS = 20_000  # A host that polls this often in a row while no device works will never be answered.
 _MOST_LEAKS = 5
 
 
 class Runtime:
-    def __init__(self, chip: Chip, devices: int, *, data: bool, dual_dst: bool, unit_flag: bool) -> None:
+    def __init__(
+        self, chip: Chip, devices: int, *, data: bool, dual_dst: bool, unit_flag: bool, topology: Topology | None = None
+    ) -> None:
         # A copy of our own, since a chip remembers which of its figures were read.
         self.chip = chip.changed({})
-        self.world = World(self.chip, data)
+        self.world = World(self.chip, data, topology)
         self.target = Target(self.chip, dual_dst, unit_flag)
         self.devices = [Hardware(self.world, index) for index in range(devices)]
         self.memory = AddressSpace(self.world, self.devices)

@@ -52,6 +52,9 @@ class Hosts:
         self._engine = world.engine
         self.main = self.current = Host("main", 0)
         self.turning = False  # The event loop is running, and with it perhaps a kernel's Python.
+        self.unmatched_calls: list[
+            Callable[[], list[str]]
+        ] = []  # Of each communicator: the likeliest cause of a stall.
         self._all = [self.main]
         self._runnable: deque[Host] = deque()
         self._engine.blockers[self._waits] = None
@@ -97,6 +100,7 @@ class Hosts:
         """End the simulation, with the list of who waits for what."""
         waits = ([also] if also else []) + self._engine.waits()
         waits[_MOST_WAITS:] = [f"... and {len(waits) - _MOST_WAITS} more"] if len(waits) > _MOST_WAITS else []
+        waits[:0] = [line for describe in self.unmatched_calls for line in describe()]
         waits += [f"before that: {fault}" for fault in self._world.hazards.faults]
         self._engine.failure = Deadlock("the simulation is stuck:\n" + "\n".join(f"  {each}" for each in waits))
         raise self._engine.failure

@@ -3,12 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.device.hazards import Accessor
 from cannsim_perf.device.program import Image, PairDecision
-from cannsim_perf.result import PairResult, ResourceUse, Result, StepResult
+from cannsim_perf.result import CollectiveResult, PairResult, ResourceUse, Result, StepResult
 from cannsim_perf.trace import PIPES, PS_PER_US
 from hwmodels.chip import assumed_figures_read
 
@@ -38,6 +38,7 @@ class Ledger:
         self.activity = 0  # Rises whenever a task is submitted or ends.
         self.faults: list[str] = []
         self.notes: dict[str, None] = {}
+        self._collectives: Counter[CollectiveResult] = Counter()
         self.images: list[Image] = []
 
     def new_task(self) -> int:
@@ -68,6 +69,9 @@ class Ledger:
         self._total.dual_dst_pairs += usage.dual_dst_pairs
         self._total.hbm_bytes += usage.hbm_bytes
         self._total.link_bytes += usage.link_bytes
+
+    def collective(self, call: CollectiveResult) -> None:
+        self._collectives[call] += 1
 
     def result(self, name: str, devices: Sequence[Hardware]) -> Result:
         trace, total = self._world.trace, self._total
@@ -109,6 +113,7 @@ class Ledger:
             },
             resources=self._resources(devices, latency_ps),
             dual_dst=[pair for image in self.images for pair in _pairs(image)],
+            collectives=[replace(call, count=count) for call, count in self._collectives.items()],
             assumed_figures=assumed_figures_read(self._world.chip),
             _trace=trace,
         )
@@ -132,6 +137,9 @@ class Ledger:
             elif track.core is not None or track.group == "AICPU":
                 name = track.group if track.core is None else track.name.split()[-1]
                 offer(name, sum(track.end_ps) - sum(track.start_ps))
+        if self._total.link_bytes:
+            for link in self._world.network.links.values():
+                offer(f"{link.level} link", link.moved_bytes / link.bytes_per_ps)
         for device in devices:
             for bandwidth in device.npu.bandwidths:
                 offer(bandwidth.name, bandwidth.moved_bytes / bandwidth.bytes_per_ps)

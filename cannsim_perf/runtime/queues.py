@@ -32,12 +32,13 @@ class Work:
     instructions: int = 0
     check: Check | None = None
     prepare: Callable[[], object] | None = None  # What the host does before each launch.
+    enqueue: Callable[[str], None] | None = None  # Told the site whenever it enters a queue, also by a replay.
     codes: Mapping[str, int] = field(default_factory=dict)
 
     def begin(self, world: World, usage: Usage) -> None:
         for touch in self.touches:
             world.hazards.access(usage.accessor, touch)
-            touch.block.stale |= touch.write and self.kind == "kernel" and not world.data
+            touch.block.stale |= touch.write and self.kind in ("kernel", "collective") and not world.data
 
 
 class Marker:
@@ -90,6 +91,8 @@ class Queue:
         if isinstance(entry, Submission):
             self._ledger.expect(entry.work.name, entry.work.kind, self.hardware.index, self.name)
             self.hardware.world.instructions_submitted += entry.work.instructions
+            if entry.work.enqueue is not None:
+                entry.work.enqueue(entry.site)
         elif isinstance(entry, Record):
             entry.marker.queue = self
         self._entries.append((entry, after))
@@ -120,6 +123,8 @@ class Queue:
         work.begin(world, usage)
         compare = work.check() if work.check else None
         yield from work.run(usage)
+        for clock in usage.learned:
+            join(self.clock, clock)
         end_ps, label = self._engine.now_ps, world.trace.label(work.name, work.kind)
         world.trace.track(rank, "streams", self.name).add(start_ps, end_ps, label, task)
         self._ledger.enter(usage, rank, start_ps, end_ps, compare() if compare and not usage.failure else None)

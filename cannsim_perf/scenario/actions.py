@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
+from cannsim_perf.comm.calls import COLLECTIVES
+from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.device import Usage
 from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.errors import InputError
@@ -21,6 +23,7 @@ from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.queues import Work
 from cannsim_perf.scenario import values
+from cannsim_perf.scenario.collectives import Collectives
 from cannsim_perf.scenario.model import Step
 from cannsim_perf.scenario.usercode import UserCode
 from cannsim_perf.scenario.verify import doubts, mismatch
@@ -36,7 +39,8 @@ _LEAST_RELATIVE_SLACK = 2e-5  # Against a user's reference: room for fp32 sums i
 
 
 class Planner:
-    def __init__(self, runtime: Runtime, code: UserCode, verify: bool) -> None:
+    def __init__(self, runtime: Runtime, code: UserCode, verify: bool, hccl: Settings) -> None:
+        self._collectives = Collectives(runtime, hccl, verify)
         self._runtime = runtime
         self._code = code
         self._verify = verify
@@ -71,12 +75,14 @@ class Planner:
 
     def _op(self, step: Step, rank: int, regions: Sequence[Region]) -> Planned:
         try:
-            op = canonical(str(step.op), [*COPIES, *operators(), ATB_REPEAT])
+            op = canonical(str(step.op), [*COPIES, *operators(), ATB_REPEAT, *COLLECTIVES])
         except InputError as error:
             raise (step.at / "op").error(str(error)) from None
         if op in COPIES:
             return self._copy(step, op, rank, regions)
         _require_device(step)
+        if op in COLLECTIVES:
+            return self._collectives.plan(step, op, rank, regions), None
         runtime, hardware, count = self._runtime, self._runtime.devices[rank], len(step.inputs)
         layouts = [Layout.of(region, region.block.name) for region in regions]
         try:

@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from cannsim_perf.dtypes import parse_dtype
@@ -14,7 +15,8 @@ from cannsim_perf.scenario.inits import check_init, parse_init
 from cannsim_perf.scenario.model import Place, Repeat, Scenario, Step, TensorSpec, Tolerance, leaves
 from cannsim_perf.scenario.settings import RESERVED, recorded, sort_settings
 from hwmodels.chipfile import load_chip
-from hwmodels.yamlfile import Document, load_yaml
+from hwmodels.topology import read_topology
+from hwmodels.yamlfile import Document, KeyPath, load_yaml
 
 MAX_RANKS = 4096
 MAX_AXES = 8
@@ -24,7 +26,11 @@ MAX_SUBMISSIONS = 10_000_000
 
 def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) -> Scenario:
     path, name = catalog.locate(given)
-    root = Place(load_yaml(path))
+    return resolve_scenario(load_yaml(path), name, path.parent, settings)
+
+
+def resolve_scenario(document: Document, name: str, folder: Path, settings: Mapping[str, Any]) -> Scenario:
+    root = Place(document)
     file = schema.parse(root.document)
     for param in file.params:
         if param in RESERVED or not param.isidentifier():
@@ -32,7 +38,7 @@ def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) ->
             raise (root / "params" / param).error(f"'{param}' {why}; give the param another name")
     chosen = sort_settings(settings, list(file.params))
     try:
-        chip = chosen.chip or load_chip(file.chip, path.parent)
+        chip = chosen.chip or load_chip(file.chip, folder)
     except InputError as error:
         raise (root / "chip").error(str(error)) from None
 
@@ -48,13 +54,20 @@ def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) ->
 
     tensors = {each: _tensor(each, entry, params, root / "tensors" / each) for each, entry in file.tensors.items()}
     for tensor in tensors.values():
-        check_init(tensor, path.parent, ranks)
+        check_init(tensor, folder, ranks)
     steps = _StepReader(tensors, params, file.steps).read(file.steps, root / "steps", ranks)
     _check_after(list(leaves(steps)))
     options = chosen.apply(file.options)
-    return Scenario(
-        name, path.parent, chip.changed(chosen.figures), ranks, options, tensors, steps, recorded(settings, options)
-    )
+    chip, topology = chip.changed(chosen.figures), None
+    if chosen.topology is not None:
+        topology = read_topology(Document("the setting topology"), (), chosen.topology, chip, ranks, Path())
+    elif ranks > 1 or file.topology is not None:
+
+        def resolve(given: Any, path: KeyPath) -> Any:
+            return values.resolve(given, params, Place(document, path))
+
+        topology = read_topology(document, ("topology",), file.topology, chip, ranks, folder, resolve)
+    return Scenario(name, folder, chip, ranks, topology, options, tensors, steps, recorded(settings, options))
 
 
 def _tensor(name: str, entry: schema.TensorEntry, params: dict[str, Any], at: Place) -> TensorSpec:

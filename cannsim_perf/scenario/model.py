@@ -9,6 +9,7 @@ from cannsim_perf.dtypes import DType, Shape
 from cannsim_perf.errors import InputError
 from cannsim_perf.scenario.schema import Options
 from hwmodels.chip import Chip
+from hwmodels.topology import Topology
 from hwmodels.yamlfile import Document, KeyPath
 
 
@@ -78,6 +79,7 @@ class Scenario:
     folder: Path
     chip: Chip
     ranks: int
+    topology: Topology | None
     options: Options
     tensors: dict[str, TensorSpec]
     steps: list[Step | Repeat]

@@ -4,6 +4,7 @@ import hashlib
 import math
 from functools import partial
 
+from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.memory import Block
 from cannsim_perf.errors import InputError
 from cannsim_perf.result import Result
@@ -23,7 +24,12 @@ class Player:
         self._scenario = scenario
         options = scenario.options
         self.runtime = Runtime(
-            scenario.chip, scenario.ranks, data=data, dual_dst=options.dual_dst, unit_flag=options.unit_flag
+            scenario.chip,
+            scenario.ranks,
+            data=data,
+            dual_dst=options.dual_dst,
+            unit_flag=options.unit_flag,
+            topology=scenario.topology,
         )
         self._steps = list(leaves(scenario.steps))
         self._regions = [
@@ -33,7 +39,7 @@ class Player:
         if options.graph:
             self._check_capturable()
         self._code = UserCode(scenario.folder)
-        planner = Planner(self.runtime, self._code, verify and data)
+        planner = Planner(self.runtime, self._code, verify and data, Settings(**options.hccl()))
         with self._code.active():
             self._works = [
                 {
@@ -52,6 +58,9 @@ class Player:
             runtime.hosts.run_ranks(self._host, scenario.ranks)
         for step in self._steps:
             for block in (self._regions[min(step.ranks)][tensor.name].block for tensor in step.outputs):
+                # A collective may by its nature leave some ranks' outputs as they are.
+                if self._works[min(step.ranks)][step].kind == "collective":
+                    continue
                 if missing := world.hazards.never_written(block):
                     world.warnings[f"nothing writes {missing} of {block.name}"] = None
         result = runtime.result(scenario.name)

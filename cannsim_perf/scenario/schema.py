@@ -1,10 +1,12 @@
 """The structure of a scenario file. Values that may be expressions are checked once they are resolved."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from cannsim_perf.comm.settings import MAX_BUFFER_MB, parse_algorithms, parse_mode
 from cannsim_perf.errors import InputError, suggest
 from hwmodels.yamlfile import Document, KeyPath
 
@@ -23,6 +25,16 @@ def _mapped(value: Any) -> Any:
     return {} if value is None else value
 
 
+def _checked(parse: Callable[[str], str]) -> Callable[[str | None], str | None]:
+    def check(text: str | None) -> str | None:
+        try:
+            return None if text is None or text.lower() == "default" else parse(text)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    return check
+
+
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Values = Annotated[dict[str, Any], BeforeValidator(_mapped)]
 
@@ -36,7 +48,22 @@ class Options(_Strict):
     unit_flag: bool = True
     graph: bool = False
     l2: Annotated[Literal["cold", "warm"], BeforeValidator(_lower)] = "cold"
+    expansion_mode: Annotated[str | None, AfterValidator(_checked(parse_mode))] = None
+    hccl_buffsize: int | None = Field(default=None, ge=1, le=MAX_BUFFER_MB)
+    hccl_algo: Annotated[str | None, AfterValidator(_checked(lambda text: (parse_algorithms(text), text)[1]))] = None
+    hccl_deterministic: bool | None = None
     seed: int = Field(default=0, ge=0)
+
+    def hccl(self) -> dict[str, Any]:
+        """Those of HCCL's settings that are given."""
+        algorithms = None if self.hccl_algo is None else parse_algorithms(self.hccl_algo)
+        given = {
+            "mode": self.expansion_mode,
+            "buffer_mb": self.hccl_buffsize,
+            "algorithms": algorithms,
+            "deterministic": self.hccl_deterministic,
+        }
+        return {key: value for key, value in given.items() if value is not None}
 
 
 class TensorEntry(_Strict):
@@ -67,6 +94,7 @@ class ScenarioFile(_Strict):
     version: int = FORMAT_VERSION
     chip: str
     ranks: Any = 1
+    topology: Any = None
     params: Values = {}
     options: Annotated[Options, BeforeValidator(_mapped)] = Options()
     tensors: dict[str, TensorEntry]
@@ -107,6 +135,8 @@ def explain(error: ErrorDetails) -> str:
     kind, path = error["type"], error["loc"]
     if kind == "extra_forbidden":
         return f"unknown key; {suggest(str(path[-1]), _keys_at(path[:-1]))}"
+    if kind == "value_error":
+        return error["msg"].removeprefix("Value error, ")
     if kind == "missing":
         return "this key is required"
     found = "nothing" if error["input"] is None else repr(error["input"])[:80]

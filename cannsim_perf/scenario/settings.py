@@ -11,7 +11,7 @@ from cannsim_perf.scenario.schema import Options, explain
 from hwmodels.chip import Chip
 from hwmodels.chipfile import load_chip
 
-RESERVED = ("chip", "ranks", *Options.model_fields)
+RESERVED = ("chip", "ranks", "topology", *Options.model_fields)
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Settings:
     figures: dict[str, Any] = field(default_factory=dict)
     chip: Chip | None = None
     ranks: Any = None
+    topology: Any = None
 
     def apply(self, options: Options) -> Options:
         try:
@@ -45,6 +46,8 @@ def sort_settings(given: Mapping[str, Any], params: list[str]) -> Settings:
             settings.chip = value if isinstance(value, Chip) else load_chip(str(value))
         elif key == "ranks":
             settings.ranks = value
+        elif key == "topology":
+            settings.topology = value
         elif key.startswith("chip."):
             settings.figures[key.removeprefix("chip.")] = value
         else:
@@ -58,7 +61,7 @@ def recorded(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
     for key, value in given.items():
         if key in Options.model_fields:
             value = getattr(options, key)
-            value = ("on" if value else "off") if isinstance(value, bool) else value
+            value = ("on" if value else "off") if isinstance(value, bool) else "default" if value is None else value
         value = value.name if isinstance(value, Chip) else value.item() if hasattr(value, "item") else value
         plain = isinstance(value, int | str | list) or (isinstance(value, float) and abs(value) < 1e308)
         shown[key] = value if plain else str(value)

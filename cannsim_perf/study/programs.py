@@ -26,6 +26,7 @@ from cannsim_perf.scenario.model import Place
 from cannsim_perf.scenario.schema import Options
 from cannsim_perf.scenario.settings import recorded, sort_settings
 from hwmodels.chipfile import load_chip
+from hwmodels.topology import read_topology
 from hwmodels.yamlfile import Document
 
 DEFAULT_CHIP, DEFAULT_DEVICES = "950PR", 8
@@ -54,13 +55,12 @@ def execute(
     for key in chosen.options.keys() & set(_SCENARIO_ONLY):
         raise InputError(f"the option {key} is for scenarios; a program decides that for itself")
     options = chosen.apply(Options())
-    devices = DEFAULT_DEVICES if chosen.ranks is None else chosen.ranks
+    given = DEFAULT_DEVICES if chosen.ranks is None else chosen.ranks
+    devices = values.integer(given, {}, Place(Document("the setting ranks")), 1, MAX_RANKS)
+    chip = (chosen.chip or load_chip(DEFAULT_CHIP)).changed(chosen.figures)
+    topology = read_topology(Document("the setting topology"), (), chosen.topology, chip, devices, Path())
     runtime = Runtime(
-        (chosen.chip or load_chip(DEFAULT_CHIP)).changed(chosen.figures),
-        values.integer(devices, {}, Place(Document("the setting ranks")), 1, MAX_RANKS),
-        data=data,
-        dual_dst=options.dual_dst,
-        unit_flag=options.unit_flag,
+        chip, devices, data=data, dual_dst=options.dual_dst, unit_flag=options.unit_flag, topology=topology
     )
     if not is_module and not os.path.exists(command[0]):
         raise InputError(f"{command[0]}: no such program")
@@ -70,7 +70,7 @@ def execute(
         if quiet_stdout:
             stack.enter_context(redirect_stdout(sys.stderr))
         runtime.show_progress(stack.enter_context(progress_line(command[0])))
-        ending = _run(runtime, command, is_module)
+        ending = _run(AclState(runtime, options.hccl()), command, is_module)
     runtime.warn_of_leaks()
     result = runtime.result(program_name(command[0], is_module))
     result.settings = recorded(settings, options)
@@ -82,8 +82,8 @@ def program_name(given: str, is_module: bool) -> str:
     return given if is_module else Path(given).absolute().stem
 
 
-def _run(runtime: Runtime, command: Sequence[str], is_module: bool) -> BaseException | None:
-    state, threads, ending = AclState(runtime), Threads(runtime), None
+def _run(state: AclState, command: Sequence[str], is_module: bool) -> BaseException | None:
+    runtime, threads, ending = state.runtime, Threads(state.runtime), None
     os.environ.setdefault("LD_LIBRARY_PATH", "/usr/local/Ascend/ascend-toolkit/latest/lib64")
     folder = os.getcwd() if is_module else os.path.dirname(os.path.abspath(command[0]))
     with (

@@ -3,6 +3,7 @@ version: 1
 name: 910C
 soc_name: Ascend910_9381
 extends: families/a2.yaml
+family: a3
 
 cores:
   count: {value: 24, unit: cores, source: INI, status: spec}
@@ -11,5 +12,12 @@ host_link:
   h2d_gb_s: {value: 54, unit: GB/s, source: MS, status: measured}
   d2h_gb_s: {value: 38, unit: GB/s, source: MS, status: measured}
   start_us: {value: 65, unit: us, source: MS, status: measured}
-peer_link:
-  rate_gb_s: {value: 196, unit: GB/s, source: SHMEM (through the switch), status: spec}
+links:
+  card_gb_s: {value: 270, unit: GB/s, source: SHMEM (SIO), status: spec}
+  card_latency_us: {value: 0.2, unit: us, source: MSM, status: assumed}
+  node_gb_s: {value: 196, unit: GB/s, source: SHMEM (seven links), status: spec}
+  node_latency_us: {value: 1.3, unit: us, source: MATRIX, status: measured}
+  super_node_gb_s: {value: 196, unit: GB/s, source: MSM, status: assumed}
+  super_node_latency_us: {value: 2.1, unit: us, source: MATRIX, status: measured}
+  cluster_gb_s: {value: 24.5, unit: GB/s, source: MSM (RoCE), status: assumed}
+  cluster_latency_us: {value: 5.5, unit: us, source: MSM, status: assumed}

@@ -27,8 +27,8 @@ MOVED = {
     16: DType("complex64", "V8", 8),
     17: DType("complex128", "V16", 16),
     33: DType("complex32", "V4", 4),
-    34: DType("hif8", "uint8", 1),
-    37: DType("fp8e8m0", "uint8", 1),
+    34: dtypes.MOVED[0],
+    37: dtypes.MOVED[1],
 }
 _PLAIN_FORMATS = (0, 1, 2, 16, 27, 30, 47)  # ND, and the names for it at some ranks, such as NCHW.
 

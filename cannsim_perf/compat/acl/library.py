@@ -16,6 +16,8 @@ from cannsim_perf.errors import caller_site
 LIBRARIES = (
     "ascendcl",
     "runtime",
+    "hccl",
+    "hcomm",
     "acl_rt",
     "nnopbase",
     "opapi",

@@ -16,6 +16,13 @@ from cannsim_perf.compat.standins import stand_in
 from cannsim_perf.dtypes import Array
 
 
+def _integer(given: Any) -> int:
+    """An array stands for its address, where the C function takes one."""
+    if isinstance(given, ctypes.Array | ctypes.Structure):
+        return ctypes.addressof(given)
+    return int(given.ctypes.data) if isinstance(given, np.ndarray) else operator.index(0 if given is None else given)
+
+
 def _bound(state: AclState, function: Function) -> Callable[..., Any]:
     kinds = [each for each in function.signature if not each.startswith("out")]
 
@@ -23,7 +30,7 @@ def _bound(state: AclState, function: Function) -> Callable[..., Any]:
         if len(given) != len(kinds) and not (function.name == "aclInit" and not given):
             raise TypeError(f"acl.{function.python_name} takes {len(kinds)} arguments ({len(given)} given)")
         inputs = [
-            each and os.fspath(each) if kind == "text" else operator.index(0 if each is None else each)
+            each and os.fspath(each) if kind == "text" else _integer(each)
             for kind, each in zip(kinds, given, strict=False)
         ]
         code, results = function.call(state, inputs)
@@ -78,11 +85,11 @@ def _utilities(state: AclState) -> dict[str, Any]:
 
 
 def modules(state: AclState) -> dict[str, ModuleType]:
-    members: dict[str, dict[str, Any]] = {"": {}, "rt": {}, "mdl": {}, "util": _utilities(state)}
+    members: dict[str, dict[str, Any]] = {"": {}, "rt": {}, "mdl": {}, "hccl": {}, "util": _utilities(state)}
     for function in FUNCTIONS.values():
         if function.python_name:
             module, _, name = function.python_name.rpartition(".")
             members[module][name] = _bound(state, function)
-    top = members.pop("")
+    top, hccl = members.pop(""), stand_in("hccl", members.pop("hccl"))
     found = {f"acl.{name}": stand_in(f"acl.{name}", each) for name, each in members.items()}
-    return {"acl": stand_in("acl", top | {name: found[f"acl.{name}"] for name in members}), **found}
+    return {"hccl": hccl, "acl": stand_in("acl", top | {name: found[f"acl.{name}"] for name in members}), **found}

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from cannsim_perf.comm.calls import HcclResult
 from cannsim_perf.compat.acl.state import AclState
-from cannsim_perf.errors import InputError
-from cannsim_perf.runtime.codes import AclError, Code
+from cannsim_perf.errors import InputError, RefusedCall
+from cannsim_perf.runtime.codes import Code
 
 log = logging.getLogger("cannsim_perf.acl")
 
@@ -23,6 +24,8 @@ C_TYPES: dict[str, Any] = {
     "float": ctypes.c_float,
     "text": ctypes.c_char_p,
 }
+
+_NULL_CODES = {"acln": Code.ACLNN_PARAM_NULLPTR, "Hccl": HcclResult.E_PTR}
 
 Body = TypeVar("Body", bound=Callable[..., Any])
 
@@ -53,12 +56,11 @@ class Function(NamedTuple):
         state.calling[state.runtime.hosts.current] = self.name
         try:
             if null_output:
-                raise AclError(
-                    Code.ACLNN_PARAM_NULLPTR if self.name.startswith("aclnn") else Code.INVALID_PARAM,
-                    "the pointer for a result is null",
+                raise RefusedCall(
+                    _NULL_CODES.get(self.name[:4], Code.INVALID_PARAM), "the pointer for a result is null"
                 )
             result = self.body(state, *inputs)
-        except AclError as error:
+        except RefusedCall as error:
             message = f"{self.name} at {state.site()} returns {error.code}: {error.explanation}"
             state.thread.recent_error = message
             log.warning(message)

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -35,7 +36,8 @@ class ThreadState:
 
 
 class AclState:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, hccl_settings: Mapping[str, Any] | None = None) -> None:
+        self.hccl_settings = hccl_settings or {}
         self.runtime = runtime
         self.process = os.getpid()
         self.initialized = self.finalized = False

@@ -29,6 +29,8 @@ class Cast(Operator):
     tile: PositiveInt | None = None
 
     def check(self, *tensors: Window) -> None:
+        for each in tensors:
+            need_dtype(each, *dtypes.ALL)
         need_shape(tensors[1], tensors[0].shape)
 
     def schedule(self, plan: Plan, *tensors: Window) -> None:

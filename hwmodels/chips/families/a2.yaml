@@ -1,6 +1,7 @@
 # The core of the 910B (A2), which is also one die of the 910C (A3). It has no path from L0C to UB.
 version: 1
 extends: common.yaml
+family: a2
 
 buffers:
   l0c_kib: {value: 128, unit: KiB, source: INI, status: spec}
@@ -67,6 +68,8 @@ l0c_to_l1:
   start_cycles: {value: 20, unit: cycles, source: DEVKIT, status: spec}
 dma:
   malloc_padding_bytes: {value: 32, unit: B, source: RUNTIME, status: spec}
-peer_link:
-  rate_gb_s: {value: 28, unit: GB/s, source: SHMEM (one HCCS link), status: spec}
-  latency_us: {value: 0.5, unit: us, source: MSM, status: assumed}
+links:
+  node_gb_s: {value: 28, unit: GB/s, source: SHMEM (HCCS), status: spec}
+  node_latency_us: {value: 0.5, unit: us, source: MSM, status: assumed}
+  cluster_gb_s: {value: 25, unit: GB/s, source: SHMEM (RoCE), status: spec}
+  cluster_latency_us: {value: 1.5, unit: us, source: MSM, status: assumed}

@@ -1,6 +1,7 @@
 # The core of the 950 (A5). FIX reaches the UBs directly, one at a time or both at once.
 version: 1
 extends: common.yaml
+family: a5
 
 cores:
   count: {value: 32, unit: cores, source: INI, status: spec}
@@ -80,6 +81,14 @@ l1_to_ub:
 ub_to_l1:
   bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
   start_cycles: {value: 30, unit: cycles, source: GUESS, status: assumed}
-peer_link:
-  rate_gb_s: {value: 56, unit: GB/s, source: HCCL, status: assumed}
-  latency_us: {value: 0.75, unit: us, source: MSM (half the round trip), status: assumed}
+links:
+  node_gb_s: {value: 56, unit: GB/s, source: HCCL, status: assumed}
+  node_latency_us: {value: 0.75, unit: us, source: MSM (half the round trip), status: assumed}
+  cluster_gb_s: {value: 224, unit: GB/s, source: GUESS (four ports), status: assumed}
+  cluster_latency_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
+hccl:
+  ccu_start_us: {value: 2, unit: us, source: GUESS, status: assumed}
+  ccu_step_us: {value: 0.5, unit: us, source: GUESS, status: assumed}
+  ccu_copy_gb_s: {value: 200, unit: GB/s, source: HCCL, status: assumed}
+  ccu_reduce_gb_s: {value: 160, unit: GB/s, source: HCCL, status: assumed}
+  ccu_engines: {value: 2, unit: engines, source: GUESS, status: assumed}

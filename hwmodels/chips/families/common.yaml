@@ -16,6 +16,7 @@ sources:
   INSIGHT: Ascend/msinsight@4e16fca, a profile of host calls in test/st/level2
   SHMEM: hicann/shmem@643bfb73, hardware-architecture.md
   HCCL: hicann/hccl@09300b70, src/ops/op_common/selector/cost_model.cc
+  MATRIX: arXiv:2506.12708v2, taken second-hand; its later version drops the figures
   GUESS: no published figure
 
 buffers:
@@ -54,3 +55,13 @@ host:
   memcpy_gb_s: {value: 12, unit: GB/s, source: GUESS, status: assumed}
 dma:
   engines: {value: 4, unit: engines, source: GUESS, status: assumed}
+hccl:
+  host_start_us: {value: 2, unit: us, source: HCCL (one task), status: assumed}
+  host_step_us: {value: 4, unit: us, source: HCCL (two tasks), status: assumed}
+  host_expand_us: {value: 3, unit: us, source: GUESS, status: assumed}
+  aicpu_start_us: {value: 30, unit: us, source: GUESS, status: assumed}
+  aicpu_step_us: {value: 4, unit: us, source: HCCL (two tasks), status: assumed}
+  aiv_start_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
+  aiv_step_us: {value: 1, unit: us, source: HCCL (one task), status: assumed}
+  copy_gb_s: {value: 750, unit: GB/s, source: HCCL, status: assumed}
+  reduce_gb_s: {value: 483, unit: GB/s, source: HCCL, status: assumed}

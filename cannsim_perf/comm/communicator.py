@@ -1,0 +1,253 @@
+"""A group of devices. It matches the ranks' calls in the order of their submission, and says where they disagree."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import simpy
+
+from cannsim_perf.comm import calls, engines, schedule
+from cannsim_perf.comm.calls import POINT_TO_POINT, Call, HcclError, HcclResult, Parts
+from cannsim_perf.comm.execution import Execution, Member
+from cannsim_perf.comm.reference import Reference
+from cannsim_perf.comm.selection import Choice, Selector
+from cannsim_perf.comm.settings import Settings
+from cannsim_perf.device.device import Usage
+from cannsim_perf.device.hazards import Clock, Touch, join
+from cannsim_perf.device.spans import Spans
+from cannsim_perf.dtypes import UINT8
+from cannsim_perf.errors import InputError
+from cannsim_perf.lang.reference import Expected
+from cannsim_perf.result import CollectiveResult
+from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.queues import Work
+from hwmodels.chip import time_ps
+from hwmodels.engine import Steps
+
+
+class _Turn(NamedTuple):
+    """A rank's collectives share its buffer, so each waits for the one before, on whatever stream."""
+
+    after: simpy.Event | None
+    done: simpy.Event
+
+
+class _Meeting:
+    """One collective. Its places are the communicator's ranks, or a sender and a receiver."""
+
+    def __init__(self, group: "Group", title: str, ranks: Sequence[int], number: int) -> None:
+        self.title = title
+        self.ranks = ranks
+        self.number = number
+        self.calls: dict[int, Call] = {}
+        self.steps: dict[int, str] = {}
+        self.sites: dict[int, str] = {}
+        self.in_place = False
+        self.problem: str | None = None
+        self.agreed = group.runtime.world.engine.event()  # With the choice and the execution.
+        self.reference = Reference(self.calls)
+        self.clocks: dict[int, Clock] = {}
+        self.left = len(ranks)
+
+    @cached_property
+    def all_clocks(self) -> Clock:
+        merged: Clock = {}
+        for clock in self.clocks.values():
+            join(merged, clock)
+        return merged
+
+    def learned_by(self, place: int) -> list[Clock]:
+        """A rank comes after those from whom it has had data, or a barrier's notify."""
+        call = self.calls[place]
+        if call.kind == "barrier" or (call.reduce and calls.reach(call.writes(place))):
+            return [self.all_clocks]
+        if call.kind in ("broadcast", "scatter", "recv"):
+            return [self.clocks[0 if call.kind == "recv" else call.root or 0]] if call.counts[0] else []
+        senders = (
+            [] if call.reduce or call.kind == "send" else [at for at, (_, n) in enumerate(call.writes(place)) if n]
+        )
+        return [self.all_clocks] if len(senders) == len(self.ranks) else [self.clocks[at] for at in senders]
+
+
+class Group:
+    def __init__(self, runtime: Runtime, devices: Sequence[int], settings: Settings, name: str) -> None:
+        if (
+            not devices
+            or len(set(devices)) < len(devices)
+            or not all(each in range(len(runtime.devices)) for each in devices)
+        ):
+            raise HcclError(
+                HcclResult.E_PARA,
+                f"found the devices {list(devices)}, needs distinct ones below {len(runtime.devices)}",
+            )
+        self.runtime = runtime
+        self.devices = tuple(devices)
+        self.settings = settings
+        self.name = name
+        self._selector = Selector(runtime.chip, runtime.world.network.topology, self.devices, settings)
+        self._stage_bytes = settings.buffer_mb << 20
+        try:
+            self._stages = [
+                runtime.devices[each].allocate(2 * self._stage_bytes, f"the buffer of {name}") for each in devices
+            ]
+        except InputError as error:
+            raise HcclError(HcclResult.E_MEMORY, str(error)) from None
+        self._made: Counter[Hashable] = Counter()
+        self._meetings: dict[Hashable, _Meeting] = {}
+        self._last_done: list[simpy.Event | None] = [None] * len(devices)
+        self._schedules: dict[Hashable, list[schedule.Round]] = {}
+        runtime.hosts.unmatched_calls.append(self._waits)
+
+    def release(self, rank: int) -> None:
+        self.runtime.devices[self.devices[rank]].release(self._stages[rank])
+
+    def work(
+        self, rank: int, name: str, call: Call, source: Region | None, out: Region | None
+    ) -> tuple[Work, Callable[[], Callable[[], Expected]]]:
+        """The task, and a function to call as it starts, whose own result gives the expected output as it ends."""
+        runtime, hardware = self.runtime, self.runtime.devices[self.devices[rank]]
+        calls.check(call, runtime.chip, rank, len(self.devices))
+        in_place = source is not None and out is not None and source.overlaps(out)
+        own_choice = self._selector.choose(call, in_place)
+        tickets: deque[tuple[_Meeting, int, _Turn]] = deque()
+
+        def run(usage: Usage) -> Steps:
+            meeting, place, turn = tickets.popleft()
+            meeting.clocks[place] = usage.accessor.clock
+            yield from self._take_part(meeting, place, rank, Member(hardware, usage, [source, out]), turn)
+            if out is not None:
+                hardware.npu.l2_cache.invalidate(out.block, out.offset, out.nbytes)
+
+        def watch() -> Callable[[], Expected]:
+            meeting, place, _ = tickets[0]
+            if source is not None and call.reads(rank):
+                meeting.reference.inputs[place] = source.bytes().view(call.dtype.numpy).copy()
+            before = np.empty(0) if out is None else out.bytes().view(call.dtype.numpy).copy()
+            return lambda: meeting.reference.expected(place, before)
+
+        touches = [
+            _touch(region, parts, call, write)
+            for region, parts, write in ((source, call.reads(rank), False), (out, call.writes(rank), True))
+            if region
+        ]
+        work = Work(name, "collective", run, touches)
+        work.enqueue = lambda site: tickets.append(self._join(rank, call, in_place, name, site))
+        if own_choice.engine == "host":
+            work.prepare = lambda: self._expand_on_host(name, call, own_choice)
+        return work, watch
+
+    def _join(self, rank: int, call: Call, in_place: bool, name: str, site: str) -> tuple[_Meeting, int, _Turn]:
+        turn = _Turn(None, self.runtime.world.engine.event())
+        ranks: Sequence[int]
+        if call.kind in POINT_TO_POINT:
+            place, peer = int(call.kind == "recv"), call.root or 0
+            ranks = (peer, rank) if place else (rank, peer)
+            title = f"message {{}} from rank {self.devices[ranks[0]]} to {self.devices[ranks[1]]}"
+        else:
+            place, ranks, title = rank, range(len(self.devices)), "call {}"
+            turn, self._last_done[rank] = turn._replace(after=self._last_done[rank]), turn.done
+        self._made[ranks, rank] += 1
+        number = self._made[ranks, rank]
+        if (ranks, number) not in self._meetings:
+            self._meetings[ranks, number] = _Meeting(self, f"{title.format(number)} of {self.name}", ranks, number)
+        meeting = self._meetings[ranks, number]
+        meeting.calls[place], meeting.steps[place], meeting.sites[place] = call, name, site
+        meeting.in_place |= in_place
+        if len(meeting.calls) == len(ranks):
+            meeting.problem = calls.disagreement(meeting.calls)
+            if meeting.problem is None:
+                ordered = [meeting.calls[each] for each in range(len(ranks))]
+                choice = self._selector.choose(max(ordered, key=lambda each: each.largest_bytes), meeting.in_place)
+                meeting.agreed.succeed(
+                    (choice, Execution(call, self._schedule(ordered, choice), len(ranks), choice.engine))
+                )
+        return meeting, place, turn
+
+    def _schedule(self, ordered: list[Call], choice: Choice) -> list[schedule.Round]:
+        key = (*ordered, choice.composition.name)
+        if key not in self._schedules:
+            self._schedules[key] = schedule.build(ordered, choice.composition, self._stage_bytes)
+        return self._schedules[key]
+
+    def _expand_on_host(self, name: str, call: Call, choice: Choice) -> None:
+        """The host submits every round itself. For an all-to-all-v it has only its own counts to go by."""
+        size = 2 if call.kind in POINT_TO_POINT else len(self.devices)
+        if call.kind == "all_to_all_v":
+            counts = (max(*call.counts, *call.recv_counts),) * size
+            call = call._replace(counts=counts, recv_counts=counts)
+        rounds = len(self._schedule([call] * size, choice))
+        self.runtime.hosts.call(f"expand {name}", rounds * time_ps(self.runtime.chip, "hccl.host_expand_us"))
+
+    def _take_part(self, meeting: _Meeting, place: int, rank: int, member: Member, turn: _Turn) -> Steps:
+        if turn.after is not None:
+            yield turn.after
+        choice, execution = yield meeting.agreed
+        call, chip, blocks = meeting.calls[place], self.runtime.chip, 0
+        # An AIV kernel takes the halves of the buffer in turn, ping and pong.
+        half = self._stage_bytes * (choice.engine == "aiv" and meeting.number % 2)
+        member.buffers = [*member.buffers, Region(self._stages[rank], half, (self._stage_bytes,), UINT8)]
+        if choice.engine == "aiv":
+            blocks = engines.aiv_blocks(chip, len(meeting.ranks), call.largest_bytes)
+            member.pipes = engines.aiv_pipes(chip, blocks)
+        yield from engines.run_on(
+            choice.engine, member.hardware, member.usage, blocks, lambda: execution.run(place, member)
+        )
+        turn.done.succeed()
+        member.usage.learned = meeting.learned_by(place)
+        meeting.left -= 1
+        if not meeting.left:
+            del self._meetings[meeting.ranks, meeting.number]
+            algorithm = "direct" if call.kind in POINT_TO_POINT else choice.composition.name
+            first = meeting.calls[0]
+            self.runtime.ledger.collective(
+                CollectiveResult(
+                    name=meeting.steps[0],
+                    op=first.kind,
+                    ranks=tuple(self.devices[each] for each in meeting.ranks),
+                    bytes=max(each.largest_bytes for each in meeting.calls.values()),
+                    mode=choice.mode,
+                    algorithm=algorithm,
+                    fallback=choice.fallback,
+                    steps=execution.steps,
+                    link_bytes=dict(sorted(execution.link_bytes.items())),
+                )
+            )
+
+    def _waits(self) -> list[str]:
+        """Each rank's oldest call that has not ended. Ranks with the same one share a line."""
+        lines, seen = [], set[Hashable]()
+        for meeting in self._meetings.values():
+            if meeting.ranks not in seen:
+                seen.add(meeting.ranks)
+                by_call: dict[str, list[int]] = {}
+                for place, rank in enumerate(meeting.ranks):
+                    made = (
+                        f"{meeting.calls[place]} in '{meeting.steps[place]}' ({meeting.sites[place]})"
+                        if place in meeting.calls
+                        else "no call"
+                    )
+                    by_call.setdefault(made, []).append(self.devices[rank])
+                problem = meeting.problem or calls.disagreement(meeting.calls)
+                lines.append(
+                    f"{meeting.title}: {problem or ('not all ranks call' if 'no call' in by_call else 'pending')}"
+                )
+                lines += [f"  rank {_ranges(ranks)}: {made}" for made, ranks in by_call.items()]
+        return lines
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    return ", ".join("-".join(map(str, run)) for run in runs)
+
+
+def _touch(region: Region, parts: Parts, call: Call, write: bool) -> Touch:
+    offsets, counts = np.array([part for part in parts if part[1]], int).reshape(-1, 2).T * call.dtype.itemsize
+    return Touch(region.block, Spans.merged(offsets, offsets + counts).shifted(region.offset), write)

@@ -1,0 +1,56 @@
+"""What runs a rank's part of a collective in each expansion mode, and what it holds meanwhile."""
+
+from collections.abc import Callable
+
+from cannsim_perf.device.blocks import run_blocks
+from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.dispatch import hold_aicpu
+from hwmodels.chip import Chip, bytes_per_ps, time_ps
+from hwmodels.cores import Core, CoreKind, core_count
+from hwmodels.engine import Steps
+from hwmodels.sharing import Bandwidth
+
+MAX_AIV_BLOCKS = 48
+_AIV_BLOCK_BYTES = 32 << 10
+
+
+def aiv_blocks(chip: Chip, ranks: int, nbytes: int) -> int:
+    """One for each peer, and more for a large message."""
+    return min(MAX_AIV_BLOCKS, core_count(chip, CoreKind.AI_VECTOR_CORE), max(ranks, nbytes // _AIV_BLOCK_BYTES))
+
+
+def aiv_pipes(chip: Chip, blocks: int) -> Bandwidth:
+    """All that an AIV kernel moves goes through its blocks' UBs."""
+    return Bandwidth(
+        "AIV blocks", blocks * min(bytes_per_ps(chip, f"{path}.rate_gb_s") for path in ("gm_to_ub", "ub_to_gm"))
+    )
+
+
+def run_on(engine: str, hardware: Hardware, usage: Usage, blocks: int, rounds: Callable[[], Steps]) -> Steps:
+    world = hardware.world
+
+    def work() -> Steps:
+        yield world.engine.after(time_ps(world.chip, f"hccl.{engine}_start_us"))
+        yield from rounds()
+
+    if engine == "aicpu":
+        yield from hold_aicpu(hardware, usage, usage.name, work())
+    elif engine == "ccu":
+        with hardware.npu.ccu.request() as turn:
+            yield turn
+            yield from work()
+    elif engine == "aiv":
+        done = world.engine.event()
+
+        def run_block(block: int, cores: tuple[Core, ...]) -> Steps:
+            start_ps = world.engine.now_ps
+            if block == blocks - 1:  # All are running by now.
+                yield from work()
+                done.succeed()
+            yield done
+            track = world.trace.track(hardware.index, f"core {cores[0].group}", f"{cores[0].role} HCCL", cores[0].group)
+            track.add(start_ps, world.engine.now_ps, world.trace.label(usage.name, "HCCL"), usage.task)
+
+        yield from run_blocks(hardware, CoreKind.AI_VECTOR_CORE, blocks, run_block, together=True)
+    else:
+        yield from work()

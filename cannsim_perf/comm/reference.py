@@ -1,0 +1,73 @@
+"""What a collective should give, in plain NumPy. It shares no code with the algorithms."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from cannsim_perf.comm.calls import Call
+from cannsim_perf.dtypes import Array
+from cannsim_perf.lang.reference import Expected, rounding_slack, widened
+
+
+class Reference:
+    """`inputs` are flat copies, taken as each rank starts. A rank that ends has heard from all whom it depends on."""
+
+    def __init__(self, calls: Mapping[int, Call]) -> None:
+        self.calls = calls
+        self.inputs: dict[int, Array] = {}
+
+    def expected(self, rank: int, before: Array) -> Expected:
+        """The rank's whole output, given what it held `before`."""
+        call = self.calls[rank]
+        out, slack = widened(before, call.dtype).copy(), None
+        count = call.counts[rank if call.offsets else 0]
+        if call.reduce:
+            if count and (call.kind != "reduce" or rank == call.root):
+                start = sum(call.counts[:rank]) if call.offsets else 0
+                values, allowed = self._reduced
+                out[:count] = values[start : start + count]
+                if allowed is not None:
+                    slack = np.zeros(out.shape)
+                    slack[:count] = allowed[start : start + count]
+        elif call.kind in ("broadcast", "recv"):
+            out[:count] = self._part(call.root if call.kind == "broadcast" else 0, 0, count)
+        elif call.kind == "scatter":
+            out[:count] = self._part(call.root, rank * count, count)
+        elif call.kind.startswith("all_gather"):
+            for peer, (at, size) in enumerate(zip(call.offsets, call.counts, strict=True)):
+                out[at : at + size] = self._part(peer, 0, size)
+        else:
+            for peer, (at, size) in enumerate(zip(call.recv_offsets, call.recv_counts, strict=True)):
+                out[at : at + size] = self._part(peer, self.calls[peer].offsets[rank], size)
+        return Expected(out, slack)
+
+    def _part(self, rank: int | None, start: int, count: int) -> Array | int:
+        return (
+            widened(self.inputs[rank][start : start + count], self.calls[rank].dtype)
+            if count and rank is not None
+            else 0
+        )
+
+    @cached_property
+    def _reduced(self) -> Expected:
+        call, ranks = self.calls[0], len(self.calls)
+        function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[str(call.reduce)]
+        total = sizes = None
+        for rank, own in sorted(self.calls.items()):
+            parts = [
+                self.inputs[rank][at : at + size] for at, size in zip(own.offsets or (0,), own.counts, strict=True)
+            ]
+            values = np.concatenate(parts).astype(np.float64 if call.dtype.is_float else call.dtype.numpy)
+            total = values if total is None else function(total, values)
+            sizes = np.abs(values) if sizes is None else sizes + np.abs(values)
+        assert total is not None and sizes is not None
+        if not call.dtype.is_float or call.reduce in ("max", "min"):
+            return Expected(total)
+        # Every partial result is rounded to the dtype, in an order that depends on the algorithm.
+        if call.reduce == "sum":
+            return Expected(total.astype(call.dtype.numpy), rounding_slack(sizes, call.dtype) * (ranks + 1) / 2)
+        underflow = (
+            rounding_slack(np.zeros(1), call.dtype) * np.maximum(1, sizes / ranks) ** ranks * 2 ** min(ranks, 16)
+        )
+        return Expected(total.astype(call.dtype.numpy), (rounding_slack(total, call.dtype) + underflow) * ranks)

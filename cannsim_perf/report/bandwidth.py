@@ -1,0 +1,40 @@
+"""`bandwidth.png` of `hccl-test`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from cannsim_perf.result import BandwidthRow
+
+
+def _size(nbytes: float, _: object) -> str:
+    power = min(3, max(0, (int(nbytes).bit_length() - 1) // 10))
+    return f"{nbytes / 1024**power:.3g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def plot_bandwidth(rows: Sequence[BandwidthRow], title: str, path: Path) -> None:
+    with rc_context({"text.parse_math": False}):
+        figure = Figure(figsize=(11, 4.2), layout="constrained")
+        figure.suptitle(title)
+        panels = (("alg_bandwidth_gb_s", "algorithm bandwidth (GB/s)"), ("aveg_time_us", "mean time (us)"))
+        for axes, (field, label) in zip(figure.subplots(1, 2), panels, strict=True):
+            axes.plot([row.data_size_bytes for row in rows], [getattr(row, field) for row in rows], color="#bbbbbb")
+            for how in dict.fromkeys((row.mode, row.algorithm) for row in rows):
+                alike = [row for row in rows if (row.mode, row.algorithm) == how]
+                axes.plot(
+                    [row.data_size_bytes for row in alike],
+                    [getattr(row, field) for row in alike],
+                    "o",
+                    label=", ".join(how),
+                )
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter(FuncFormatter(_size))
+            axes.set(
+                xlabel="size of the larger buffer", ylabel=label, yscale="log" if field == "aveg_time_us" else "linear"
+            )
+            axes.grid(alpha=0.3)
+            axes.legend()
+        figure.savefig(path, dpi=100)

@@ -1,0 +1,128 @@
+"""`hccl-test`: one collective over a range of sizes, measured as Huawei's hccl_test does."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cannsim_perf.comm.calls import REDUCING, ROOTED
+from cannsim_perf.dtypes import parse_dtype
+from cannsim_perf.errors import InputError
+from cannsim_perf.ops.operator import canonical
+from cannsim_perf.report import files
+from cannsim_perf.result import BandwidthRow
+from cannsim_perf.scenario.load import resolve_scenario
+from cannsim_perf.scenario.play import Player
+from hwmodels.yamlfile import Document
+
+OPS = (
+    "all_reduce",
+    "all_gather",
+    "all_gather_v",
+    "reduce_scatter",
+    "reduce_scatter_v",
+    "broadcast",
+    "reduce",
+    "scatter",
+    "all_to_all",
+    "all_to_all_v",
+)
+MAX_SIZES = 1000
+
+
+class Request(NamedTuple):
+    op: str
+    first: str
+    last: str
+    step: str | None
+    factor: float | None
+    iterations: int
+    warmups: int
+    dtype: str
+    reduce: str
+    root: int
+    ranks: int
+    check: bool
+    mode: str | None
+    device_time: bool
+
+
+def _bytes(flag: str, text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMG]?)(?:i?B)?", text.strip(), re.I)):
+        raise InputError(f"{flag}: found '{text}', needs bytes such as 4096, 8K, 64M or 1G")
+    return int(float(match[1]) * 1024 ** " KMG".index(match[2].upper() or " "))
+
+
+def _sizes(request: Request) -> list[int]:
+    """With neither a step nor a factor, ten steps."""
+    first, last = _bytes("-b", request.first), _bytes("-e", request.last)
+    step = max(1, (last - first) // 10) if request.step is None else _bytes("-i", request.step)
+    if not 0 < first <= last or (step <= 0 if request.factor is None else not request.factor > 1):
+        raise InputError("hccl-test needs 0 < -b <= -e, and a step above 0 or a factor above 1")
+    sizes = [first]
+    while (
+        size := sizes[-1] + step if request.factor is None else max(sizes[-1] + 1, int(sizes[-1] * request.factor))
+    ) <= last:
+        sizes.append(size)
+        if len(sizes) > MAX_SIZES:
+            raise InputError(f"hccl-test would run more than the limit of {MAX_SIZES} sizes")
+    return sizes
+
+
+def _scenario(request: Request, op: str, nbytes: int, ranks: int, timed: bool) -> tuple[Document, int]:
+    """A size is that of the larger buffer, cut down to whole elements for each rank."""
+    dtype = parse_dtype(request.dtype.replace("bfp16", "bf16"))
+    parts = 1 if op in ("all_reduce", "broadcast", "reduce") else ranks
+    part = max(1, nbytes // dtype.itemsize // parts)
+    attributes: dict[str, Any] = {"reduce": request.reduce} if op in REDUCING else {}
+    attributes |= {"root": request.root} if op in ROOTED else {}
+    attributes |= (
+        {"counts": [[part] * ranks] * ranks if op == "all_to_all_v" else [part] * ranks} if op.endswith("_v") else {}
+    )
+    step = {"op": op, "in": ["x"], "out": ["y"], "with": attributes}
+    counts = {"warm-up": request.warmups, "timed": request.iterations} if timed else {"checked": 1}
+    data = {
+        "chip": "950PR",
+        "ranks": ranks,
+        "options": {"expansion_mode": request.mode} if request.mode else {},
+        "tensors": {
+            "x": {
+                "shape": [part * (1 if op.startswith("all_gather") else parts)],
+                "dtype": dtype.name,
+                "init": {"randint": [1, 3]},
+            },
+            "y": {"shape": [part * (1 if "scatter" in op else parts)], "dtype": dtype.name, "init": 0},
+        },
+        "steps": [{"repeat": count, "steps": [step | {"name": name}]} for name, count in counts.items() if count],
+    }
+    return Document("hccl-test", data), part * parts * dtype.itemsize
+
+
+def measure(request: Request, settings: Mapping[str, Any], data: bool) -> Iterator[BandwidthRow]:
+    op = canonical(request.op.removesuffix("_test"), OPS)
+    ranks = settings.get("ranks", request.ranks)
+    if not isinstance(ranks, int) or ranks < 1 or request.iterations < 1 or request.warmups < 0:
+        raise InputError("hccl-test needs at least one rank and one iteration, and zero or more warm-ups")
+
+    def player(nbytes: int, timed: bool) -> tuple[Player, int]:
+        document, size = _scenario(request, op, nbytes, ranks, timed)
+        return Player(resolve_scenario(document, "hccl-test", Path(), settings), not timed, not timed), size
+
+    for nbytes in _sizes(request):
+        timing, size = player(nbytes, timed=True)
+        result = timing.play()
+        # As between two events on rank 0's stream, around the timed calls.
+        (track,) = [each for each in result._trace.tracks if (each.rank, each.group) == (0, "streams")]
+        before_ps = track.end_ps[request.warmups - 1] if request.warmups else result._trace.origin_ps
+        step = next(each for each in result.steps if (each.name, each.rank) == ("timed", 0))
+        time_us = step.duration_us if request.device_time else (track.end_ps[-1] - before_ps) / 1e6 / request.iterations
+        right = player(nbytes, timed=False)[0].play().ok if request.check and data else None
+        how = result.collectives[-1]
+        yield BandwidthRow(
+            size, round(time_us, 6), round(size / time_us / 1e3, 6), right, how.mode, how.algorithm, result.chip, ranks
+        )
+
+
+def write(rows: list[BandwidthRow], request: Request, out: Path, plots: bool) -> list[Path]:
+    title = f"{request.op} of {request.dtype} on {rows[0].ranks} x {rows[0].chip}"
+    return files.write_bandwidths(rows, title, out, plots)
