@@ -13,7 +13,7 @@ from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
 from cannsim_perf.comm.calls import COLLECTIVES
 from cannsim_perf.comm.communicator import Group
 from cannsim_perf.comm.settings import MAX_BUFFER_MB, Settings, parse_algorithms, parse_mode
-from cannsim_perf.comm.tensors import call_on
+from cannsim_perf.comm.tensors import call_on, whole_numbers
 from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.dtypes import Array, DType, Shape, parse_dtype
 from cannsim_perf.errors import InputError, caller_site
@@ -192,6 +192,8 @@ class Stream:
         """This device's call of a collective. Every device of the communicator must make the same one."""
         device, regions = self._hardware.index, self._on_device([*inputs, *outputs])
         try:
+            if not isinstance(communicator, Communicator) or communicator._group.runtime is not self._runtime:
+                raise InputError(f"found {type(communicator).__name__}, needs a Communicator of this machine")
             if device not in communicator.devices:
                 raise InputError(f"device {device} is not in the communicator")
             kind, count = canonical(name, COLLECTIVES), len(inputs)
@@ -322,7 +324,9 @@ class Machine:
             )
         runtime, mode = self._runtime, expansion_mode and parse_mode(expansion_mode)
         settings = Settings(mode, hccl_buffsize, parse_algorithms(hccl_algo), hccl_deterministic)
-        members = range(len(runtime.devices)) if devices is None else devices
+        members = range(len(runtime.devices)) if devices is None else whole_numbers(devices)
+        if members is None:
+            raise _error(f"found {devices!r} for the devices, needs a list of their numbers")
         return Communicator(Group(runtime, members, settings, runtime.new_name("communicator")))
 
     def copy(self, dst: Buffer, src: Buffer) -> None:

@@ -29,11 +29,19 @@ class Network:
         self.links: dict[str, Link] = {}
         self._chip = chip
         self._paths: dict[tuple[int, int], Path] = {}
-        slowed: dict[Link, float] = {}
         for (one, other), factor in topology.slow_links.items():
-            slowed |= dict.fromkeys((*self.path(one, other).links, *self.path(other, one).links), factor)
-        for link, factor in slowed.items():
-            link.bytes_per_ps /= factor
+            self._slow(one, other, factor)
+            self._slow(other, one, factor)
+
+    def _slow(self, source: int, target: int, factor: float) -> None:
+        """Without a direct link, the route gets a bottleneck of its own, so that other pairs keep their ports."""
+        links, latency_ps = self.path(source, target)
+        if len(links) == 1 and not any(each.shared and each.name == links[0].level for each in self.topology.levels):
+            links[0].bytes_per_ps /= factor
+        else:
+            name, rate = f"route {source} to {target}", min(link.bytes_per_ps for link in links) / factor
+            self.links[name] = Link(name, rate, "route", source)
+            self._paths[source, target] = Path((*links, self.links[name]), latency_ps)
 
     def path(self, source: int, target: int) -> Path:
         """A route stays on the outermost level at which the two devices differ."""
@@ -55,29 +63,48 @@ class Network:
 
     def _across(self, level: Level, span: int, source: int, target: int) -> tuple[list[Link], int]:
         """`span` devices make one member of the level."""
-        if level.shared:
-            source, target = source - source % span, target - target % span
         if level.kind == "switch":
-            return [self._link(level, source, None), self._link(level, None, target)], 1
-        # A device's link leads to its like in the other group; the way within that group is not modelled.
-        first, last = source // span % level.size, target // span % level.size
-        ahead = (last - first) % level.size
-        if level.kind == "mesh":
-            members = [first, last]
-        elif 2 * ahead <= level.size:
-            members = [(first + hop) % level.size for hop in range(ahead + 1)]
+            up, down = (each - each % span * level.shared for each in (source, target))
+            links, hops = [self._link(level, up, "switch"), self._link(level, "switch", down)], 1
         else:
-            members = [(first - hop) % level.size for hop in range(level.size - ahead + 1)]
-        stops = [source + (member - first) * span for member in members]
-        return [self._link(level, *pair) for pair in itertools.pairwise(stops)], len(stops) - 1
+            stops = _stops(level, span, source, target)
+            hops = len(stops) - 1
+            if span == 1 or level.shared:
+                links = [self._link(level, a - a % span, b - b % span) for a, b in itertools.pairwise(stops)]
+            else:  # A device has a port to each group that its own is joined to.
+                links = [self._link(level, a, _group(b, span)) for a, b in itertools.pairwise(stops)]
+                links.append(self._link(level, _group(stops[-2], span), target))
+        if level.shared:  # A slow rank slows only its own use of its group's link.
+            slow = self.topology.slow_ranks
+            links += [self._link(level, source, "uplink", own=True)] if source in slow else []
+            links += [self._link(level, "uplink", target, own=True)] if target in slow else []
+        return links, hops
 
-    def _link(self, level: Level, source: int | None, target: int | None) -> Link:
-        name = f"{level.name} {'switch' if source is None else source} to {'switch' if target is None else target}"
+    def _link(self, level: Level, source: int | str, target: int | str, own: bool = False) -> Link:
+        name = f"{level.name} {source} to {target}"
         if name not in self.links:
-            ends = [end for end in (source, target) if end is not None]
-            factor = max(self.topology.slow_ranks.get(end, 1.0) for end in ends)
+            ends = [end for end in (source, target) if isinstance(end, int)]
+            factor = max(self.topology.slow_ranks.get(end, 1.0) for end in ends) if own or not level.shared else 1.0
             self.links[name] = Link(name, self._value(level.rate_gb_s) / 1e3 / factor, level.name, ends[0])
         return self.links[name]
 
     def _value(self, given: float | str) -> float:
         return self._chip[given] if isinstance(given, str) else given
+
+
+def _stops(level: Level, span: int, source: int, target: int) -> list[int]:
+    """The source, and its like in each group on the way. A ring is taken the shorter way round."""
+    first, last = source // span % level.size, target // span % level.size
+    ahead = (last - first) % level.size
+    if level.kind == "mesh":
+        members = [first, last]
+    elif 2 * ahead <= level.size:
+        members = [(first + hop) % level.size for hop in range(ahead + 1)]
+    else:
+        members = [(first - hop) % level.size for hop in range(level.size - ahead + 1)]
+    return [source + (member - first) * span for member in members]
+
+
+def _group(device: int, span: int) -> str:
+    first = device - device % span
+    return f"{first}-{first + span - 1}"

@@ -124,7 +124,7 @@ class _Reader:
         if entry.get("through") and not (below and below[-1].kind == "switch"):
             raise self.document.error((*at, "through"), "needs a switch one level down")
         figures = [
-            entry[key] if str(entry.get(key)) in FIGURES and entry[key] in self.chip else self._number(entry, at, key)
+            entry[key] if self._is_figure(entry.get(key), _NUMBERS[key].unit) else self._number(entry, at, key)
             for key in ("rate_gb_s", "latency_us")
         ]
         name = str(entry.get("name", f"{kind} {len(below)}" if below else kind))
@@ -132,6 +132,9 @@ class _Reader:
             raise self.document.error((*at, "name"), f"another level is called '{name}'")
         size = int(self._number(entry, at, "size"))
         return Level(name, kind, size, figures[0], figures[1], entry.get("shared", False), entry.get("through", False))
+
+    def _is_figure(self, given: Any, unit: str) -> bool:
+        return isinstance(given, str) and given in self.chip and FIGURES[given].unit == unit
 
     def _slow(self, entry: Any, at: KeyPath, topology: Topology) -> None:
         self._mapping(entry, at, ("rank", "link", "factor"))
@@ -141,10 +144,12 @@ class _Reader:
             raise self.document.error(at, "needs either `rank: R` or `link: [A, B]`, with a `factor`")
         if self.devices is not None and max(ends) >= self.devices:
             raise self.document.error(at, f"found rank {max(ends)}, and there are {self.devices}")
+        if ends[0] in topology.slow_ranks if "rank" in entry else (min(ends), max(ends)) in topology.slow_links:
+            raise self.document.error(at, f"{' to '.join(map(str, ends))} is slowed twice, needs one entry")
         if "rank" in entry:
             topology.slow_ranks[ends[0]] = self._number(entry, at, "factor")
         else:
-            topology.slow_links[ends[0], ends[1]] = self._number(entry, at, "factor")
+            topology.slow_links[min(ends), max(ends)] = self._number(entry, at, "factor")
 
     def _mapping(self, data: Any, at: KeyPath, keys: tuple[str, ...]) -> None:
         if not isinstance(data, dict):

@@ -1,5 +1,6 @@
 """The `hccl-test` command, whose flags and columns are hccl_test's."""
 
+import itertools
 import json as json_format
 import sys
 from pathlib import Path
@@ -67,6 +68,8 @@ def hccl_test(
     if json:
         print(json_format.dumps({"format": 1, "rows": [row._asdict() for row in rows]}, indent=2))
     else:
+        for (used, algorithm), alike in itertools.groupby(rows, lambda row: (row.mode, row.algorithm)):
+            print(f"From {next(alike).data_size_bytes} bytes: {algorithm} in {used} mode", file=sys.stderr)
         print(f"Wrote {written[0].parent}/: {', '.join(path.name for path in written)}", file=sys.stderr)
     if any(row.correct is False for row in rows):
         raise typer.Exit(1)

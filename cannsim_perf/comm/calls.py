@@ -103,6 +103,9 @@ def reach(parts: Parts) -> int:
 def check(call: Call, chip: Chip, rank: int, size: int) -> None:
     if call.root is not None and (not 0 <= call.root < size or (call.kind in POINT_TO_POINT and call.root == rank)):
         raise HcclError(HcclResult.E_PARA, f"{call} on rank {rank} needs a root, or another peer, below {size}")
+    for (at, count), (following, _) in itertools.pairwise(sorted(part for part in call.writes(rank) if part[1])):
+        if at + count > following:
+            raise HcclError(HcclResult.E_PARA, f"the output parts of {call} overlap at element {following}")
     on_950 = chip.family == "a5"
     if call.reduce is None:
         allowed = [

@@ -45,7 +45,8 @@ class _Meeting:
         self.calls: dict[int, Call] = {}
         self.steps: dict[int, str] = {}
         self.sites: dict[int, str] = {}
-        self.in_place = False
+        self.states: dict[int, str] = {}  # For the report of a deadlock.
+        self.shifts: dict[int, int] = {}  # Of those who work in place: how many bytes the output lies after the input.
         self.problem: str | None = None
         self.agreed = group.runtime.world.engine.event()  # With the choice and the execution.
         self.reference = Reference(self.calls)
@@ -95,13 +96,15 @@ class Group:
             ]
         except InputError as error:
             raise HcclError(HcclResult.E_MEMORY, str(error)) from None
+        self._destroyed_by: dict[int, str] = {}
         self._made: Counter[Hashable] = Counter()
         self._meetings: dict[Hashable, _Meeting] = {}
         self._last_done: list[simpy.Event | None] = [None] * len(devices)
         self._schedules: dict[Hashable, list[schedule.Round]] = {}
         runtime.hosts.unmatched_calls.append(self._waits)
 
-    def release(self, rank: int) -> None:
+    def release(self, rank: int, by: str) -> None:
+        self._destroyed_by[rank] = by
         self.runtime.devices[self.devices[rank]].release(self._stages[rank])
 
     def work(
@@ -110,8 +113,8 @@ class Group:
         """The task, and a function to call as it starts, whose own result gives the expected output as it ends."""
         runtime, hardware = self.runtime, self.runtime.devices[self.devices[rank]]
         calls.check(call, runtime.chip, rank, len(self.devices))
-        in_place = source is not None and out is not None and source.overlaps(out)
-        own_choice = self._selector.choose(call, in_place)
+        shift = out.offset - source.offset if source and out and source.overlaps(out) else None
+        own_choice = self._selector.choose(call, shift is not None)
         tickets: deque[tuple[_Meeting, int, _Turn]] = deque()
 
         def run(usage: Usage) -> Steps:
@@ -134,12 +137,12 @@ class Group:
             if region
         ]
         work = Work(name, "collective", run, touches)
-        work.enqueue = lambda site: tickets.append(self._join(rank, call, in_place, name, site))
+        work.enqueue = lambda site: tickets.append(self._join(rank, call, shift, name, site))
         if own_choice.engine == "host":
             work.prepare = lambda: self._expand_on_host(name, call, own_choice)
         return work, watch
 
-    def _join(self, rank: int, call: Call, in_place: bool, name: str, site: str) -> tuple[_Meeting, int, _Turn]:
+    def _join(self, rank: int, call: Call, shift: int | None, name: str, site: str) -> tuple[_Meeting, int, _Turn]:
         turn = _Turn(None, self.runtime.world.engine.event())
         ranks: Sequence[int]
         if call.kind in POINT_TO_POINT:
@@ -155,16 +158,24 @@ class Group:
             self._meetings[ranks, number] = _Meeting(self, f"{title.format(number)} of {self.name}", ranks, number)
         meeting = self._meetings[ranks, number]
         meeting.calls[place], meeting.steps[place], meeting.sites[place] = call, name, site
-        meeting.in_place |= in_place
+        if shift is not None:
+            meeting.shifts[place] = shift
         if len(meeting.calls) == len(ranks):
-            meeting.problem = calls.disagreement(meeting.calls)
-            if meeting.problem is None:
-                ordered = [meeting.calls[each] for each in range(len(ranks))]
-                choice = self._selector.choose(max(ordered, key=lambda each: each.largest_bytes), meeting.in_place)
-                meeting.agreed.succeed(
-                    (choice, Execution(call, self._schedule(ordered, choice), len(ranks), choice.engine))
-                )
+            meeting.problem = calls.disagreement(meeting.calls) or self._agree(meeting)
         return meeting, place, turn
+
+    def _agree(self, meeting: _Meeting) -> str | None:
+        """Lets the ranks start, or says why they cannot."""
+        ordered = [meeting.calls[each] for each in range(len(meeting.ranks))]
+        choice = self._selector.choose(max(ordered, key=lambda each: each.largest_bytes), bool(meeting.shifts))
+        rounds = self._schedule(ordered, choice)
+        if (place := schedule.spoils_its_input(rounds, meeting.shifts, ordered[0].dtype.itemsize)) is not None:
+            return (
+                f"on rank {self.devices[meeting.ranks[place]]}, one chunk's output overwrites a later chunk's input; "
+                "needs separate buffers or a larger HCCL_BUFFSIZE"
+            )
+        meeting.agreed.succeed((choice, Execution(ordered[0], rounds, len(ordered), choice.engine)))
+        return None
 
     def _schedule(self, ordered: list[Call], choice: Choice) -> list[schedule.Round]:
         key = (*ordered, choice.composition.name)
@@ -184,7 +195,9 @@ class Group:
     def _take_part(self, meeting: _Meeting, place: int, rank: int, member: Member, turn: _Turn) -> Steps:
         if turn.after is not None:
             yield turn.after
+        meeting.states[place] = ""
         choice, execution = yield meeting.agreed
+        meeting.states[place] = f", waiting for its {choice.engine.upper()} engine, which other work holds"
         call, chip, blocks = meeting.calls[place], self.runtime.chip, 0
         # An AIV kernel takes the halves of the buffer in turn, ping and pong.
         half = self._stage_bytes * (choice.engine == "aiv" and meeting.number % 2)
@@ -192,10 +205,18 @@ class Group:
         if choice.engine == "aiv":
             blocks = engines.aiv_blocks(chip, len(meeting.ranks), call.largest_bytes)
             member.pipes = engines.aiv_pipes(chip, blocks)
-        yield from engines.run_on(
-            choice.engine, member.hardware, member.usage, blocks, lambda: execution.run(place, member)
-        )
+
+        def rounds() -> Steps:
+            meeting.states[place] = f", running in {choice.mode} mode"
+            yield from execution.run(place, member)
+            meeting.states[place] = ", done"
+
+        yield from engines.run_on(choice.engine, member.hardware, member.usage, blocks, rounds)
         turn.done.succeed()
+        if by := self._destroyed_by.get(rank):
+            self.runtime.world.hazards.report(
+                f"use after free: {member.usage.accessor.what} uses {self.name}, which {by} has destroyed"
+            )
         member.usage.learned = meeting.learned_by(place)
         meeting.left -= 1
         if not meeting.left:
@@ -226,14 +247,14 @@ class Group:
                 for place, rank in enumerate(meeting.ranks):
                     made = (
                         f"{meeting.calls[place]} in '{meeting.steps[place]}' ({meeting.sites[place]})"
+                        + meeting.states.get(place, ", queued behind other work")
                         if place in meeting.calls
                         else "no call"
                     )
                     by_call.setdefault(made, []).append(self.devices[rank])
                 problem = meeting.problem or calls.disagreement(meeting.calls)
-                lines.append(
-                    f"{meeting.title}: {problem or ('not all ranks call' if 'no call' in by_call else 'pending')}"
-                )
+                problem = problem or ("not all ranks call" if "no call" in by_call else "pending")
+                lines.append(f"{meeting.title} (ranks {_ranges(list(self.devices))}): {problem}")
                 lines += [f"  rank {_ranges(ranks)}: {made}" for made, ranks in by_call.items()]
         return lines
 

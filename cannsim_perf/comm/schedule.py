@@ -6,7 +6,7 @@ in place, and no rank touches another's tensors. Only a send goes straight to it
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cannsim_perf.comm.algorithms.levels import Composition
@@ -55,6 +55,21 @@ def build(calls: Sequence[Call], composition: Composition, stage_bytes: int) -> 
         longest = max(max(each.counts) for each in (calls if call.kind == "all_to_all_v" else calls[:1]))
         rounds = [moves for at, count in _chunks(longest, room) for moves in chunk(calls, composition, at, count)]
     return [moves for moves in rounds if moves]
+
+
+def spoils_its_input(rounds: list[Round], shifts: Mapping[int, int], itemsize: int) -> int | None:
+    """A rank that would read input which it has overwritten. A shift is how many bytes its output lies after that."""
+    written: dict[int, list[tuple[int, int]]] = {rank: [] for rank in shifts}
+    for move in itertools.chain(*rounds) if shifts else ():
+        if move.source == INPUT and written.get(move.sender):
+            for (at, _, count), (first, last) in itertools.product(move.segments, written[move.sender]):
+                if at * itemsize < last and first < (at + count) * itemsize:
+                    return move.sender
+        if move.target == OUTPUT and (shift := shifts.get(move.receiver)) is not None:
+            written[move.receiver] += [
+                (shift + at * itemsize, shift + (at + n) * itemsize) for _, at, n in move.segments
+            ]
+    return None
 
 
 def _chunks(count: int, most: int) -> Iterator[tuple[int, int]]:

@@ -59,7 +59,12 @@ class Selector:
         while mode != modes[0] and (reason := self._obstacle(mode, call, in_place)):
             reasons.append(f"{mode}: {reason}")
             mode = "CCU_SCHED" if mode == "CCU_MS" and "CCU_SCHED" in modes else modes[0]
-        return Choice(mode, self._compose(call, mode), "; ".join(reasons) or None)
+        composition = self._compose(call, mode)
+        if call.algorithm == "auto" and not self._one_server and call.kind not in POINT_TO_POINT:
+            asked = self._settings.algorithm(call.kind, 1)
+            if asked and ALGORITHMS[asked] not in composition.algorithms:
+                reasons.append(f"HCCL_ALGO: {asked} is not used for {call.kind} in {mode} mode")
+        return Choice(mode, composition, "; ".join(reasons) or None)
 
     def _obstacle(self, mode: str, call: Call, in_place: bool) -> str | None:
         family, p, n, kind = self._chip.family, self._ranks, call.largest_bytes, call.kind.removesuffix("_v")
@@ -106,7 +111,7 @@ class Selector:
 
     def _compose(self, call: Call, mode: str) -> Composition:
         if call.algorithm != "auto":
-            name = "mesh" if call.algorithm == "mesh_two_shot" else call.algorithm
+            name = call.algorithm
             able = [each.name for each in ALGORITHMS.values() if call.kind in each.collectives]
             if name not in able:
                 hint = (

@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from cannsim_perf.comm.calls import POINT_TO_POINT, REDUCING, REDUCTIONS, ROOTED, Call, packed, reach
 from cannsim_perf.dtypes import Shape
 from cannsim_perf.errors import InputError, suggest
 from cannsim_perf.runtime.buffers import Region
+
+_LISTS = (list, tuple, range, np.ndarray)
 
 
 def call_on(
@@ -30,7 +35,7 @@ def call_on(
             f"{kind} is given {len(inputs)} inputs and {len(outputs)} outputs, needs {wanted[0]} and {wanted[1]}"
         )
     source, out = (next(iter(each), None) for each in (inputs, outputs))
-    call = Call(kind, algorithm=str(attributes.get("algorithm", "auto")).lower())
+    call = Call(kind, algorithm=str(attributes.get("algorithm", "auto")).lower().replace("mesh_two_shot", "mesh"))
     if (main := source or out) is None:
         return call, None, None
     if source and out and source.dtype is not out.dtype:
@@ -49,9 +54,7 @@ def call_on(
     count = math.prod(main.shape)
     if kind == "all_to_all_v":
         rows = attributes.get("counts")
-        table = (
-            [_counts(kind, row, size) for row in rows] if isinstance(rows, list | tuple) and len(rows) == size else None
-        )
+        table = [_counts(kind, row, size) for row in rows] if isinstance(rows, _LISTS) and len(rows) == size else None
         if table is None:
             raise InputError(f"{kind}'s counts is {rows!r}, needs for each of {size} senders a list for the receivers")
         call = call._replace(counts=table[rank], recv_counts=tuple(row[rank] for row in table))
@@ -82,9 +85,16 @@ def call_on(
     return call, source, out
 
 
-def _counts(kind: str, given: Any, size: int) -> Shape:
-    if not (
-        isinstance(given, list | tuple) and len(given) == size and all(isinstance(n, int) and n >= 0 for n in given)
+def whole_numbers(given: Any) -> Shape | None:
+    """None unless `given` lists integers of zero or more."""
+    if isinstance(given, _LISTS) and all(
+        isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 0 for n in given
     ):
+        return tuple(map(int, given))
+    return None
+
+
+def _counts(kind: str, given: Any, size: int) -> Shape:
+    if (counts := whole_numbers(given)) is None or len(counts) != size:
         raise InputError(f"{kind}'s counts has {given!r}, needs a count of zero or more for each of {size} ranks")
-    return tuple(given)
+    return counts

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from cannsim_perf.result import BandwidthRow
 
@@ -32,9 +32,14 @@ def plot_bandwidth(rows: Sequence[BandwidthRow], title: str, path: Path) -> None
                 )
             axes.set_xscale("log", base=2)
             axes.xaxis.set_major_formatter(FuncFormatter(_size))
-            axes.set(
-                xlabel="size of the larger buffer", ylabel=label, yscale="log" if field == "aveg_time_us" else "linear"
-            )
+            axes.set(xlabel="size of the larger buffer", ylabel=label)
+            if field == "aveg_time_us" and max(row.aveg_time_us for row in rows) > 5 * rows[0].aveg_time_us:
+                axes.set_yscale("log")
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axes.yaxis.set_major_formatter("{x:g}")
+                axes.yaxis.set_minor_formatter(NullFormatter())
+            else:
+                axes.set_ylim(0, 1.1 * max(getattr(row, field) for row in rows))
             axes.grid(alpha=0.3)
             axes.legend()
         figure.savefig(path, dpi=100)

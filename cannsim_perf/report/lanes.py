@@ -146,6 +146,6 @@ def _name_rows(axes: Axes, rows: Sequence[Row], thin: bool) -> None:
     if not thin:
         ticks, names = list(map(float, range(len(rows)))), [row.name for row in rows]
         axes.hlines(np.arange(len(rows)) + 0.5, *axes.get_xlim(), color="white", linewidth=2, zorder=1)
-    axes.set_yticks(ticks, [name if len(name) <= 30 else name[:27] + "..." for name in names], fontsize=8)
+    axes.set_yticks(ticks, [name if len(name) <= 27 else name[:24] + "..." for name in names], fontsize=8)
     axes.tick_params(axis="y", length=0)
     axes.tick_params(axis="x", labelsize=8)

@@ -101,7 +101,13 @@ def _overview(result: Result) -> list[Row]:
             name = f"{'host' if track.group == 'host' else 'stream'} {track.name}"
             if track.group == "streams" and rows and rows[-1].tracks[0].group == "host":
                 rows.append(Row(str(track.rank), "submissions", []))
-            rows.append(Row(str(track.rank), f"rank {track.rank} {name}" if result.ranks > 1 else name, [track]))
+            rows.append(
+                Row(
+                    str(track.rank),
+                    f"rank {track.rank} {name.removeprefix('stream ')}" if result.ranks > 1 else name,
+                    [track],
+                )
+            )
     for name in sorted(pooled, key=lambda name: (name != "AICPU", name[:3], list(STYLES).index(name.split()[-1]))):
         mean = f" (mean of {len(pooled[name])})" * (len(pooled[name]) > 1)
         rows.append(Row("pooled", "all " * (result.ranks > 1) + name + mean, pooled[name]))

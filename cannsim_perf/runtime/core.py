@@ -201,6 +201,8 @@ class Runtime:
                 self.drain(busy)
             except AclError as error:
                 self.world.warnings[str(error)] = None
+        for queue in self._queues:  # Also those that had ended unobserved.
+            join(self.hosts.current.clock, queue.clock)
 
     def warn_of_leaks(self) -> None:
         if leaked := list(self.memory.owed):

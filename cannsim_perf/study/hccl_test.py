@@ -1,11 +1,13 @@
 """`hccl-test`: one collective over a range of sizes, measured as Huawei's hccl_test does."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cannsim_perf.comm.calls import REDUCING, ROOTED
+from cannsim_perf.comm.calls import REDUCING, REDUCTIONS, ROOTED
+from cannsim_perf.comm.settings import from_environment
 from cannsim_perf.dtypes import parse_dtype
 from cannsim_perf.errors import InputError
 from cannsim_perf.ops.operator import canonical
@@ -57,7 +59,7 @@ def _sizes(request: Request) -> list[int]:
     """With neither a step nor a factor, ten steps."""
     first, last = _bytes("-b", request.first), _bytes("-e", request.last)
     step = max(1, (last - first) // 10) if request.step is None else _bytes("-i", request.step)
-    if not 0 < first <= last or (step <= 0 if request.factor is None else not request.factor > 1):
+    if not 0 < first <= last or (step <= 0 if request.factor is None else not 1 < request.factor < 1e18):
         raise InputError("hccl-test needs 0 < -b <= -e, and a step above 0 or a factor above 1")
     sizes = [first]
     while (
@@ -67,6 +69,14 @@ def _sizes(request: Request) -> list[int]:
         if len(sizes) > MAX_SIZES:
             raise InputError(f"hccl-test would run more than the limit of {MAX_SIZES} sizes")
     return sizes
+
+
+def _options(request: Request) -> dict[str, Any]:
+    """HCCL's environment variables apply, as they do to the real tool."""
+    given = from_environment(os.environ)
+    options = {"hccl_buffsize": given.buffer_mb, "hccl_deterministic": given.deterministic}
+    texts = {"expansion_mode": request.mode or given.mode, "hccl_algo": os.environ.get("HCCL_ALGO")}
+    return options | {key: text for key, text in texts.items() if text}
 
 
 def _scenario(request: Request, op: str, nbytes: int, ranks: int, timed: bool) -> tuple[Document, int]:
@@ -79,12 +89,13 @@ def _scenario(request: Request, op: str, nbytes: int, ranks: int, timed: bool) -
     attributes |= (
         {"counts": [[part] * ranks] * ranks if op == "all_to_all_v" else [part] * ranks} if op.endswith("_v") else {}
     )
-    step = {"op": op, "in": ["x"], "out": ["y"], "with": attributes}
+    step = {"op": op, "in": ["x"], "out": ["y"], "with": attributes | {"algorithm": "algorithm"}}
     counts = {"warm-up": request.warmups, "timed": request.iterations} if timed else {"checked": 1}
     data = {
         "chip": "950PR",
         "ranks": ranks,
-        "options": {"expansion_mode": request.mode} if request.mode else {},
+        "params": {"algorithm": "auto"},
+        "options": _options(request),
         "tensors": {
             "x": {
                 "shape": [part * (1 if op.startswith("all_gather") else parts)],
@@ -103,6 +114,11 @@ def measure(request: Request, settings: Mapping[str, Any], data: bool) -> Iterat
     ranks = settings.get("ranks", request.ranks)
     if not isinstance(ranks, int) or ranks < 1 or request.iterations < 1 or request.warmups < 0:
         raise InputError("hccl-test needs at least one rank and one iteration, and zero or more warm-ups")
+    if request.reduce not in REDUCTIONS or request.root not in range(ranks):
+        raise InputError(
+            f"found -o {request.reduce} and -r {request.root}, "
+            f"needs one of {', '.join(REDUCTIONS)} and a root below {ranks}"
+        )
 
     def player(nbytes: int, timed: bool) -> tuple[Player, int]:
         document, size = _scenario(request, op, nbytes, ranks, timed)

@@ -43,6 +43,7 @@ class _Gathering:
 
     size: int
     complete: simpy.Event
+    configs: list[tuple[Settings, str]] = field(default_factory=list)
     devices: dict[int, int] = field(default_factory=dict)
 
 
@@ -64,8 +65,8 @@ def _hccl(name: str, signature: str) -> Callable[[Callable[..., Any]], Callable[
     return register
 
 
-def _group(state: AclState, devices: list[int], config: int) -> Group:
-    """The environment applies, and over it `exec`'s settings and then the program's HcclCommConfig."""
+def _configured(state: AclState, config: int) -> tuple[Settings, str]:
+    """With any name. The program's HcclCommConfig outranks `exec`'s settings, which outrank the environment."""
     runtime, name = state.runtime, ""
     chosen: Settings = replace(hccl_settings.from_environment(os.environ), **state.hccl_settings)
     for variable in sorted(
@@ -83,7 +84,15 @@ def _group(state: AclState, devices: list[int], config: int) -> Group:
             deterministic=chosen.deterministic if deterministic == _NOT_SET else bool(deterministic),
             mode=(mode != _NOT_SET and _CONFIG_MODES[mode]) or chosen.mode,
         )
-    return Group(runtime, devices, chosen, name or runtime.new_name("communicator"))
+    return chosen, name
+
+
+def _group(state: AclState, devices: list[int], configs: list[tuple[Settings, str]]) -> Group:
+    settings, name = configs[0]
+    for other, _ in configs:
+        if other != settings:
+            raise HcclError(HcclResult.E_PARA, f"the ranks' configurations differ: {settings} and {other}")
+    return Group(state.runtime, devices, settings, name or state.runtime.new_name("communicator"))
 
 
 def _gather(state: AclState, key: object, size: int, rank: int, config: int) -> int:
@@ -95,11 +104,14 @@ def _gather(state: AclState, key: object, size: int, rank: int, config: int) -> 
             HcclResult.E_PARA,
             f"rank {rank} of {size} does not fit the ranks {sorted(gathering.devices)} of {gathering.size}",
         )
+    gathering.configs.append(_configured(state, config))
     gathering.devices[rank] = device
     if len(gathering.devices) == size:
         del state.kept[key]
         try:
-            gathering.complete.succeed(_group(state, [gathering.devices[each] for each in range(size)], config))
+            gathering.complete.succeed(
+                _group(state, [gathering.devices[each] for each in range(size)], gathering.configs)
+            )
         except (InputError, HcclError) as error:
             gathering.complete.succeed(error)
     absent = set(range(size))
@@ -115,7 +127,7 @@ def _gather(state: AclState, key: object, size: int, rank: int, config: int) -> 
 @_hccl("HcclCommInitAll", "uint ptr ptr")
 def init_all(state: AclState, count: int, devices: int, handles: int) -> None:
     out = host_bytes(handles, 8 * count).view(np.uint64)
-    group = _group(state, host_bytes(devices, 4 * count).view(np.int32).tolist(), 0)
+    group = _group(state, host_bytes(devices, 4 * count).view(np.int32).tolist(), [_configured(state, 0)])
     out[...] = [state.add(_Comm(group, rank)) for rank in range(count)]
 
 
@@ -150,7 +162,7 @@ def _comm(state: AclState, handle: int) -> _Comm:
 @_hccl("HcclCommDestroy", "ptr")
 def destroy(state: AclState, handle: int) -> None:
     group, rank = _comm(state, handle)
-    group.release(rank)
+    group.release(rank, state.what())
     state.drop(handle)
 
 
