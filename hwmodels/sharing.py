@@ -147,14 +147,13 @@ def _fair_rates(groups: list[_Group]) -> dict[_Group, float]:
     room = {resource: resource.bytes_per_ps for resource in demand}
     rates: dict[_Group, float] = {}
     while groups:
-        level, fullest = math.inf, None
-        for resource, load in demand.items():
-            if load > 1e-9 and room[resource] < level * load:
-                level, fullest = room[resource] / load, resource
-        stopping = [group for group in groups if group.cap <= level]
-        if not stopping and fullest is not None:
-            stopping = [group for group in fullest.groups if group not in rates]
-            demand[fullest] = 0.0
+        levels = {resource: room[resource] / load for resource, load in demand.items() if load > 1e-9}
+        level = min(levels.values(), default=math.inf)
+        stopping = {group: None for group in groups if group.cap <= level}
+        # Like links fill together. Taking them one at a time would be quadratic in the ranks.
+        for full in [] if stopping else [each for each, own in levels.items() if own <= level * (1 + 1e-12)]:
+            stopping.update((group, None) for group in full.groups if group not in rates)
+            demand[full] = 0.0
         for group in stopping:
             rate = rates[group] = min(group.cap, level)
             for resource, weight in group.loads:

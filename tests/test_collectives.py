@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cannsim_perf import Deadlock, HcclError, InputError, Machine
+from cannsim_perf.dtypes import parse_dtype
 from hwmodels import load_chip
 
 CHIPS = {name: load_chip(name) for name in ("910B2", "910C", "950PR", "950DT")}
@@ -174,6 +175,54 @@ def test_a_dtype_that_the_chip_lacks_is_refused(chip, kind, dtype, reduce):
     with pytest.raises(HcclError, match=f"does not take {dtype}") as caught:
         Ranks(chip, 2).check(kind, 4, dtype=dtype, reduce=reduce or "sum")
     assert caught.value.code == 5
+
+
+@pytest.mark.parametrize("dtype", ["hif8", "fp8e4m3", "fp8e5m2", "fp8e8m0"])
+def test_the_950_moves_every_byte_of_its_8_bit_floats(dtype):
+    ranks = Ranks("950PR", 2)
+    xs = [ranks.machine.empty((256,), dtype, device=rank) for rank in range(2)]
+    xs[0].write(np.arange(256, dtype=np.uint8).view(parse_dtype(dtype).numpy))
+    for stream, x in zip(ranks.streams, xs, strict=True):
+        stream.collective("broadcast", ranks.comm, [x], [x])
+    assert ranks.machine.result().ok and xs[1].numpy().tobytes() == bytes(range(256))
+
+
+@pytest.mark.parametrize(("mode", "figure"), [("AI_CPU", "aicpu.threads"), ("CCU_SCHED", "hccl.ccu_engines")])
+def test_calls_take_turns_on_their_engine(mode, figure):
+    def latency_us(engines):
+        costs = {figure: engines, "hccl.aicpu_start_us": 1e4, "hccl.ccu_start_us": 1e4}
+        machine = Machine(CHIPS["950DT"].changed(costs), 2)
+        for comm in [machine.communicator(expansion_mode=mode) for _ in range(2)]:
+            for device in range(2):
+                machine.stream(device=device).collective("barrier", comm)
+        return machine.result().latency_us
+
+    assert (latency_us(2), latency_us(1)) == pytest.approx((1e4, 2e4), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("chip", "peer", "level", "links"),
+    [
+        ("910B2", 7, "node", ["HCCS 0 to 7"]),
+        ("910B2", 8, "cluster", ["RoCE 0 to switch", "RoCE switch to 8"]),
+        ("910C", 1, "card", ["SIO 0 to 1"]),
+        ("910C", 15, "node", ["HCCS 0 to switch", "HCCS switch to 15"]),
+        ("910C", 767, "super_node", ["HCCS 0 to switch", "super node 0 to switch", "super node switch to 767"]),
+        ("910C", 768, "cluster", ["RoCE 0 to switch", "RoCE switch to 768"]),
+        ("950PR", 8, "cluster", ["Clos 0 to switch", "Clos switch to 8"]),
+    ],
+)
+def test_a_message_takes_the_chips_usual_route(chip, peer, level, links):
+    ranks, n = Ranks(chip, 0, [0, peer], data=False), 25_000_000
+    x, y = (ranks.machine.empty((n,), "fp32", device=each) for each in (0, peer))
+    ranks.streams[0].collective("send", ranks.comm, [x], peer=peer)
+    ranks.streams[1].collective("recv", ranks.comm, [], [y], peer=0)
+    result, figures = ranks.machine.result(), CHIPS[chip]
+    engine = "host" if chip == "910B2" else "aicpu"
+    fixed_us = sum(figures[key] for key in (f"hccl.{engine}_start_us", f"hccl.{engine}_step_us"))
+    wire_us = figures[f"links.{level}_latency_us"] + 4 * n / figures[f"links.{level}_gb_s"] / 1e3
+    assert result.steps[1].duration_us == pytest.approx(fixed_us + wire_us, rel=0.01)
+    assert [result.collectives[0].link_bytes[link] for link in links] == [4 * n] * len(links)
 
 
 # Only the links cost time.

@@ -110,7 +110,7 @@ def _overview(result: Result) -> list[Row]:
             )
     for name in sorted(pooled, key=lambda name: (name != "AICPU", name[:3], list(STYLES).index(name.split()[-1]))):
         mean = f" (mean of {len(pooled[name])})" * (len(pooled[name]) > 1)
-        rows.append(Row("pooled", "all " * (result.ranks > 1) + name + mean, pooled[name]))
+        rows.append(Row("pooled", "all " * (result.ranks > 1) + name + "s" * (name == "link") + mean, pooled[name]))
     return rows
 
 
