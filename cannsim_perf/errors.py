@@ -7,7 +7,17 @@ from types import FrameType
 
 from hwmodels.errors import InputError, suggest
 
-__all__ = ["Deadlock", "Fault", "InputError", "RefusedCall", "call_path", "caller_site", "is_users_file", "suggest"]
+__all__ = [
+    "Deadlock",
+    "Fault",
+    "InputError",
+    "RefusedCall",
+    "call_path",
+    "caller_error",
+    "caller_site",
+    "is_users_file",
+    "suggest",
+]
 
 
 class Fault(Exception):
@@ -36,6 +46,11 @@ def caller_site() -> str:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def caller_error(message: str) -> InputError:
+    """An error that points at the user's line."""
+    return InputError(f"{caller_site()}: {message}")
 
 
 def is_users_file(name: str) -> bool:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
-from cannsim_perf.comm.calls import COLLECTIVES
+from cannsim_perf.ascendc.definition import ScheduledKernel
 from cannsim_perf.comm.communicator import Group
 from cannsim_perf.comm.settings import MAX_BUFFER_MB, Settings, parse_algorithms, parse_mode
-from cannsim_perf.comm.tensors import call_on, whole_numbers
+from cannsim_perf.comm.tensors import whole_numbers
 from cannsim_perf.device.scheduled.launch import LaunchOptions
-from cannsim_perf.dtypes import Array, DType, Shape, parse_dtype
-from cannsim_perf.errors import InputError, caller_site
+from cannsim_perf.dtypes import UINT8, Array, DType, Shape, parse_dtype
+from cannsim_perf.errors import InputError, caller_error, caller_site
 from cannsim_perf.lang.jit import JitKernel
+from cannsim_perf.ops import distributed
 from cannsim_perf.ops.launch import Call, Layout, eager_work
 from cannsim_perf.ops.operator import canonical, make, operators
 from cannsim_perf.report import files
@@ -36,13 +36,9 @@ from hwmodels.yamlfile import Document
 MAX_DEVICES = 4096
 
 
-def _error(message: str) -> InputError:
-    return InputError(f"{caller_site()}: {message}")
-
-
 def _timeout_ps(timeout_us: float | None) -> int | None:
     if timeout_us is not None and not 0 <= timeout_us < math.inf:
-        raise _error(f"found a timeout of {timeout_us} us, needs a finite time of zero or more, or None")
+        raise caller_error(f"found a timeout of {timeout_us} us, needs a finite time of zero or more, or None")
     return None if timeout_us is None else round(timeout_us * PS_PER_US)
 
 
@@ -67,7 +63,7 @@ class Buffer:
 
     def __getitem__(self, rows: slice) -> "Buffer":
         if not (isinstance(rows, slice) and rows.step in (None, 1) and self.shape):
-            raise _error(f"found the index {rows!r}, needs a slice of the first axis, without a step")
+            raise caller_error(f"found the index {rows!r}, needs a slice of the first axis, without a step")
         chosen, rest = range(self.shape[0])[rows], self.shape[1:]
         skip = chosen.start * math.prod(rest) * self.dtype.itemsize
         region = Region(self._region.block, self._region.offset + skip, (len(chosen), *rest), self.dtype)
@@ -76,7 +72,7 @@ class Buffer:
     def numpy(self) -> Array:
         """A copy of its contents now. Looking takes no time and waits for nothing, but is checked for races."""
         if self._region.block.stale:
-            raise _error(f"{self._region.block.name} holds no data, as the machine was made with data=False")
+            raise caller_error(f"{self._region.block.name} holds no data, as the machine was made with data=False")
         self._runtime.host_access(self._region, False, f"numpy() at {caller_site()}")
         return self._region.array().copy()
 
@@ -142,34 +138,41 @@ class Stream:
 
     def memset(self, dst: Buffer, byte: int = 0) -> None:
         if not (isinstance(byte, int | np.integer) and 0 <= byte < 256):
-            raise _error(f"found the byte {byte!r}, needs an integer from 0 to 255")
+            raise caller_error(f"found the byte {byte!r}, needs an integer from 0 to 255")
         self._runtime.memset(self._hardware.index, region_of(self._runtime, dst), byte, caller_site(), self._stream)
 
-    def launch(self, kernel: Any, /, *tensors: Buffer, blocks: int | None = None, **scalars: Any) -> None:
+    def launch(
+        self, kernel: Any, /, *tensors: Buffer | Communicator, blocks: int | None = None, **scalars: Any
+    ) -> None:
         """A PyPTO or hand-scheduled kernel, with its tensors in order and its other arguments by name."""
-        regions = self._on_device(tensors)
+        regions = [
+            self._context(each)
+            if isinstance(each, Communicator) and isinstance(kernel, ScheduledKernel)
+            else self._on_device([each])[0]
+            for each in tensors
+        ]
         if isinstance(kernel, ScheduledKernel):
-            arguments = kernel.bind(
-                [TensorArgument(each.block, each.offset, each.nbytes, each.dtype) for each in regions], scalars
-            )
+            arguments = launches.bound(kernel, regions, scalars)
             options = LaunchOptions(1 if blocks is None else blocks)
             work = launches.scheduled_work(self._hardware, kernel.name, kernel, lambda: arguments, options)
         elif not isinstance(kernel, JitKernel):
-            raise _error(f"found {kernel!r}, needs a function decorated with ascendc.kernel or pypto.frontend.jit")
+            raise caller_error(
+                f"found {kernel!r}, needs a function decorated with ascendc.kernel or pypto.frontend.jit"
+            )
         elif blocks is not None:
-            raise _error("a PyPTO kernel takes no blocks; its compiler decides")
+            raise caller_error("a PyPTO kernel takes no blocks; its compiler decides")
         else:
             graph, image = self._runtime.compile_kernel(kernel, regions, scalars)
             for written in (regions[index] for index in graph.written_arguments()):
                 if any(other != written and other.overlaps(written) for other in regions):
-                    raise _error(f"{kernel.name} writes {written.block.name}, which another argument overlaps")
+                    raise caller_error(f"{kernel.name} writes {written.block.name}, which another argument overlaps")
             work = launches.compiled_work(self._hardware, kernel.name, image, regions)
         self._stream.submit(work, caller_site())
 
     def op(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], /, **attributes: Any) -> None:
         """An operator of the library. As in a framework, the host pays for both of its phases."""
         if isinstance(inputs, Buffer) or isinstance(outputs, Buffer):
-            raise _error("op needs a list of inputs and a list of outputs")
+            raise caller_error("op needs a list of inputs and a list of outputs")
         runtime, regions = self._runtime, self._on_device([*inputs, *outputs])
         layouts = [Layout.of(region) for region in regions]
         try:
@@ -177,7 +180,7 @@ class Stream:
             call = Call(runtime, operator, layouts[: len(inputs)], layouts[len(inputs) :])
             work = eager_work(runtime, call, self._hardware, operator.name, regions)
         except InputError as error:
-            raise _error(str(error)) from None
+            raise caller_error(str(error)) from None
         self._stream.submit(work, caller_site())
 
     def collective(
@@ -190,26 +193,31 @@ class Stream:
         **attributes: Any,
     ) -> None:
         """This device's call of a collective. Every device of the communicator must make the same one."""
-        device, regions = self._hardware.index, self._on_device([*inputs, *outputs])
+        (group, rank), given = self._group(communicator), (self._on_device(inputs), self._on_device(outputs))
         try:
-            if not isinstance(communicator, Communicator) or communicator._group.runtime is not self._runtime:
-                raise InputError(f"found {type(communicator).__name__}, needs a Communicator of this machine")
-            if device not in communicator.devices:
-                raise InputError(f"device {device} is not in the communicator")
-            kind, count = canonical(name, COLLECTIVES), len(inputs)
-            call, source, out = call_on(
-                kind, communicator.devices, device, regions[:count], regions[count:], attributes
-            )
+            kind = canonical(name, distributed.NAMES)
+            work, _ = distributed.group_work(kind, kind, group, rank, *given, attributes)
         except InputError as error:
-            raise _error(str(error)) from None
-        work, _ = communicator._group.work(communicator.devices.index(device), kind, call, source, out)
+            raise caller_error(str(error)) from None
         self._stream.submit(work, caller_site())
 
-    def _on_device(self, tensors: Sequence[Buffer]) -> list[Region]:
+    def _group(self, communicator: Communicator) -> tuple[Group, int]:
+        """With this device's rank in it."""
+        if not isinstance(communicator, Communicator) or communicator._group.runtime is not self._runtime:
+            raise caller_error(f"found {type(communicator).__name__}, needs a Communicator of this machine")
+        if self._hardware.index not in communicator.devices:
+            raise caller_error(f"device {self._hardware.index} is not in the communicator")
+        return communicator._group, communicator.devices.index(self._hardware.index)
+
+    def _context(self, communicator: Communicator) -> Region:
+        group, rank = self._group(communicator)
+        return Region(group.context(rank), 0, (), UINT8)
+
+    def _on_device(self, tensors: Sequence[Any]) -> list[Region]:
         regions = [region_of(self._runtime, each) for each in tensors]
         for region in regions:
             if not region.on_device or region.block.device != self._hardware.index:
-                raise _error(f"{region.block.name} is not in the memory of device {self._hardware.index}")
+                raise caller_error(f"{region.block.name} is not in the memory of device {self._hardware.index}")
         return regions
 
     def record(self) -> Event:
@@ -220,7 +228,7 @@ class Stream:
     def wait(self, event: Event) -> None:
         """Hold this stream's later tasks until the event. The host goes on."""
         if not isinstance(event, Event):
-            raise _error(f"found {type(event).__name__}, needs an Event from Stream.record")
+            raise caller_error(f"found {type(event).__name__}, needs an Event from Stream.record")
         self._stream.wait(event._event)
 
     def synchronize(self, timeout_us: float | None = None) -> None:
@@ -263,10 +271,10 @@ class Machine:
         topology: str | os.PathLike[str] | dict[str, Any] | None = None,
     ) -> None:
         if devices not in range(1, MAX_DEVICES + 1):
-            raise _error(f"found {devices!r} devices, needs 1 to {MAX_DEVICES}")
+            raise caller_error(f"found {devices!r} devices, needs 1 to {MAX_DEVICES}")
         for name, value in {"dual_dst": dual_dst, "unit_flag": unit_flag, "data": data}.items():
             if value not in (True, False):
-                raise _error(f"found {value!r} for {name}, needs True or False")
+                raise caller_error(f"found {value!r} for {name}, needs True or False")
         self.chip = chip if isinstance(chip, Chip) else load_chip(chip)
         given = os.fspath(topology) if isinstance(topology, os.PathLike) else topology
         links = (
@@ -285,9 +293,9 @@ class Machine:
         """Poisoned memory. `place` is "device", "pinned" or "host" (pageable)."""
         sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
-            raise _error(f"found the shape {shape!r}, needs whole numbers of zero or more")
+            raise caller_error(f"found the shape {shape!r}, needs whole numbers of zero or more")
         if place not in ("device", "pinned", "host"):
-            raise _error(f"found the place {place!r}, needs 'device', 'pinned' or 'host'")
+            raise caller_error(f"found the place {place!r}, needs 'device', 'pinned' or 'host'")
         runtime, sizes, dtype = self._runtime, tuple(map(int, sizes)), parse_dtype(dtype)
         nbytes, name = math.prod(sizes) * dtype.itemsize, name or f"the buffer from {caller_site()}"
         runtime.spend("malloc", "host.malloc_us")
@@ -319,14 +327,14 @@ class Machine:
     ) -> Communicator:
         """Of all devices by default. The keywords are HCCL's settings, as in a scenario's options."""
         if hccl_buffsize not in range(1, MAX_BUFFER_MB + 1):
-            raise _error(
+            raise caller_error(
                 f"found {hccl_buffsize!r} for hccl_buffsize, needs a whole number of MB from 1 to {MAX_BUFFER_MB}"
             )
         runtime, mode = self._runtime, expansion_mode and parse_mode(expansion_mode)
         settings = Settings(mode, hccl_buffsize, parse_algorithms(hccl_algo), hccl_deterministic)
         members = range(len(runtime.devices)) if devices is None else whole_numbers(devices)
         if members is None:
-            raise _error(f"found {devices!r} for the devices, needs a list of their numbers")
+            raise caller_error(f"found {devices!r} for the devices, needs a list of their numbers")
         return Communicator(Group(runtime, members, settings, runtime.new_name("communicator")))
 
     def copy(self, dst: Buffer, src: Buffer) -> None:
@@ -352,14 +360,14 @@ class Machine:
         return device
 
 
-def region_of(runtime: Runtime, buffer: Buffer) -> Region:
+def region_of(runtime: Runtime, buffer: object) -> Region:
     if not isinstance(buffer, Buffer) or buffer._runtime is not runtime:
-        raise _error(f"found {type(buffer).__name__}, needs a Buffer of this machine")
+        raise caller_error(f"found {type(buffer).__name__}, needs a Buffer of this machine")
     return buffer._region
 
 
 def _matching(runtime: Runtime, dst: Buffer, src: Buffer) -> tuple[Region, Region]:
     out, source = region_of(runtime, dst), region_of(runtime, src)
     if (out.shape, out.dtype) != (source.shape, source.dtype):
-        raise _error(f"cannot copy {src} to {dst}: their shapes and dtypes must be equal")
+        raise caller_error(f"cannot copy {src} to {dst}: their shapes and dtypes must be equal")
     return out, source

@@ -64,6 +64,28 @@ class CollectiveResult:
     count: int = 1
 
 
+@dataclass(frozen=True, kw_only=True)
+class MoeResult:
+    """One step of dispatch or combine. `rows`, by sender and receiver, and `expert_rows` are over its `count` calls."""
+
+    name: str
+    op: str
+    ranks: tuple[int, ...]
+    count: int
+    row_bytes: int
+    rows: list[list[int]]
+    expert_rows: list[int]
+    straggler: int | None
+    lag_us: float
+    cause: str | None
+
+    @property
+    def verdict(self) -> str:
+        if self.straggler is None:
+            return "no rank lags"
+        return f"the straggler is rank {self.straggler}, by {self.lag_us:,.1f} us: {self.cause}"
+
+
 class BandwidthRow(NamedTuple):
     """One size of `hccl-test`."""
 
@@ -95,6 +117,7 @@ class Result:
     resources: list[ResourceUse]
     dual_dst: list[PairResult]
     collectives: list[CollectiveResult]
+    moe: list[MoeResult]
     assumed_figures: list[str]
     output_sha256: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict, repr=False, compare=False, metadata=_NOT_STORED)

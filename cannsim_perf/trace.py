@@ -41,10 +41,10 @@ class Track:
     label: "array[int]" = field(default_factory=_column)
     task: "array[int]" = field(default_factory=_column)
 
-    def add(self, start_ps: int, end_ps: int, label: int, task: int = NOBODY) -> None:
+    def add(self, start_ps: int, end_ps: int, label: int, task: int = NOBODY, wait_ps: int = 0) -> None:
         self.start_ps.append(start_ps)
         self.end_ps.append(end_ps)
-        self.wait_ps.append(0)
+        self.wait_ps.append(wait_ps)
         self.cause.append(NOBODY)
         self.label.append(label)
         self.task.append(task)
@@ -99,5 +99,5 @@ class Trace:
         return sorted((track for track in self.tracks if track.start_ps), key=place)
 
 
-_GROUP_ORDER = ("host", "streams", "links", "AICPU")
+_GROUP_ORDER = ("host", "streams", "parts", "links", "AICPU")
 _DATAFLOW_ORDER = ("S", "MTE2", "MTE1", "M", "FIX", "V", "MTE3", "HCCL")

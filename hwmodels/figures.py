@@ -124,6 +124,7 @@ for _engine in ("host", "aicpu", "aiv", "ccu"):
     FIGURES[f"hccl.{_engine}_step_us"] = _cost("us", f"the notifies of one step in {_engine.upper()} mode", _optional)
 FIGURES |= {
     "hccl.host_expand_us": _cost("us", "in HOST mode, the host submits one round of a schedule"),
+    "moe.row_ns": _cost("ns", "S works out one row's addresses and flags in MoE dispatch or combine"),
     "hccl.copy_gb_s": FigureSpec("GB/s", "a collective's copy within a device"),
     "hccl.reduce_gb_s": FigureSpec("GB/s", "a collective's reduction within a device"),
     "hccl.ccu_copy_gb_s": FigureSpec("GB/s", "such a copy by the CCU", optional=True),

@@ -15,6 +15,7 @@ from cannsim_perf.ascendc.flags import (
     wait_flag,
 )
 from cannsim_perf.ascendc.moves import copy, get_value, read, set_value, spend_us, write
+from cannsim_perf.ascendc.peers import Comm, wait_value
 from cannsim_perf.ascendc.vector import (
     abs,
     add,
@@ -53,6 +54,7 @@ from cannsim_perf.dtypes import UINT32 as uint32
 from cannsim_perf.dtypes import UINT64 as uint64
 
 __all__ = [
+    "Comm",
     "Ptr",
     "Tensor",
     "abs",
@@ -108,5 +110,6 @@ __all__ = [
     "uint32",
     "uint64",
     "wait_flag",
+    "wait_value",
     "write",
 ]

@@ -3,27 +3,27 @@
 from cannsim_perf.device.isa import AIC, AIV1
 from cannsim_perf.device.scheduled.cpu import CpuThread
 from cannsim_perf.device.scheduled.scalar import ScalarUnit, running
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import caller_error
 
 
 def anywhere() -> ScalarUnit | CpuThread:
     unit: ScalarUnit | CpuThread | None = running.get()
     if unit is None:
-        raise kernel_error("this call belongs inside a launched function that is decorated with ascendc.kernel")
+        raise caller_error("this call belongs inside a launched function that is decorated with ascendc.kernel")
     return unit
 
 
 def on_core(what: str) -> ScalarUnit:
     unit = anywhere()
     if not isinstance(unit, ScalarUnit):
-        raise kernel_error(f"an AICPU kernel cannot use {what}; it has read and write")
+        raise caller_error(f"an AICPU kernel cannot use {what}; it has read and write")
     return unit
 
 
 def on_cpu(what: str) -> CpuThread:
     unit = anywhere()
     if not isinstance(unit, CpuThread):
-        raise kernel_error(f"only an AICPU kernel can use {what}")
+        raise caller_error(f"only an AICPU kernel can use {what}")
     return unit
 
 

@@ -5,7 +5,7 @@ from cannsim_perf.ascendc.context import on_core
 from cannsim_perf.ascendc.issue import issue, lane_of, require_path, shown, tensor, to_sub_block
 from cannsim_perf.ascendc.views import Tensor
 from cannsim_perf.device.isa import BT, FIRST_WINDOW, FRACTAL, L0A, L0B, L0C, L1, UB0, UB1, Instr, Operand
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import caller_error
 
 
 def mmad(
@@ -17,15 +17,15 @@ def mmad(
     def decode(site: str, c: Operand, a: Operand, b: Operand, *bias: Operand) -> Instr:
         found = f"mmad found {shown(c)} = {shown(a)} @ {shown(b)}"
         if (c.slot, a.slot, b.slot) != (L0C, L0A, L0B):
-            raise kernel_error(f"{found}, needs L0C = L0A @ L0B")
+            raise caller_error(f"{found}, needs L0C = L0A @ L0B")
         if not len(a.shape) == len(b.shape) == 2 or a.shape[1] != b.shape[0] or c.shape != (a.shape[0], b.shape[1]):
-            raise kernel_error(f"{found}, needs [M, N] = [M, K] @ [K, N]")
+            raise caller_error(f"{found}, needs [M, N] = [M, K] @ [K, N]")
         result = dtypes.FP32 if a.dtype.is_float else dtypes.INT32
         if c.dtype is not result or not (a.dtype is b.dtype or {a.dtype, b.dtype} <= set(dtypes.FP8)):
-            raise kernel_error(f"{found}, needs inputs of one dtype and a result in {result}")
+            raise caller_error(f"{found}, needs inputs of one dtype and a result in {result}")
         for row in bias:
             if accumulate or (row.slot, row.shape, row.dtype) != (BT, c.shape[1:], result):
-                raise kernel_error(f"the bias is {shown(row)}, needs BT [{c.shape[1]}] {result} and no accumulate")
+                raise caller_error(f"the bias is {shown(row)}, needs BT [{c.shape[1]}] {result} and no accumulate")
         lane = lane_of(unit, "M", "mmad")
         return Instr("mmad", lane, (c,), (a, b, *bias), site, accumulate=bool(accumulate), unit_flag=bool(unit_flag))
 
@@ -52,27 +52,27 @@ def fixpipe(
     def decode(site: str, out: Operand, source: Operand) -> Instr:
         found = f"fixpipe found {shown(source)} to {shown(out)}"
         if source.slot != L0C or out.slot not in (FIRST_WINDOW, L1, UB0, UB1) or len(source.shape) != 2:
-            raise kernel_error(f"{found}, needs a matrix in L0C going to global memory, L1 or UB")
+            raise caller_error(f"{found}, needs a matrix in L0C going to global memory, L1 or UB")
         lane = lane_of(unit, "FIX", "fixpipe")
         require_path(unit, source, out)
         floats = (dtypes.FP32, dtypes.FP16, dtypes.BF16)
         if out.dtype not in (floats if source.dtype.is_float or scale is not None else (dtypes.INT32,)):
-            raise kernel_error(f"{found}, needs fp32, fp16 or bf16, or from int32 without a scale int32")
+            raise caller_error(f"{found}, needs fp32, fp16 or bf16, or from int32 without a scale int32")
         rows, columns = source.shape
         if dual_dst is None:
             if out.shape != source.shape:
-                raise kernel_error(f"{found}, needs equal shapes")
+                raise caller_error(f"{found}, needs equal shapes")
             outs: tuple[Operand, ...] = (to_sub_block(out, sub_block),)
         else:
             if dual_dst not in ("M", "N"):
-                raise kernel_error(f"found {dual_dst!r} for dual_dst, needs 'M' or 'N'")
+                raise caller_error(f"found {dual_dst!r} for dual_dst, needs 'M' or 'N'")
             if out.slot != UB0 or out.dtype is not source.dtype or relu or scale is not None or sub_block:
-                raise kernel_error(f"{found}; dual-dst goes to both UBs, with no cast, scale or ReLU")
+                raise caller_error(f"{found}; dual-dst goes to both UBs, with no cast, scale or ReLU")
             if rows % 2 if dual_dst == "M" else columns % (2 * FRACTAL):
-                raise kernel_error(f"{found}; dual-dst needs an even M, or an N that is a multiple of {2 * FRACTAL}")
+                raise caller_error(f"{found}; dual-dst needs an even M, or an N that is a multiple of {2 * FRACTAL}")
             half = (rows // 2, columns) if dual_dst == "M" else (rows, columns // 2)
             if out.shape != half:
-                raise kernel_error(f"{found}; split on {dual_dst}, it needs the shape {list(half)}")
+                raise caller_error(f"{found}; split on {dual_dst}, it needs the shape {list(half)}")
             outs = (out, to_sub_block(out, 1))
         ins = (source,) if scale is None else (source, float(scale))
         return Instr("fixpipe", lane, outs, ins, site, relu=bool(relu), unit_flag=bool(unit_flag))

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cannsim_perf.ascendc.views import Ptr
+from cannsim_perf.ascendc.peers import Comm
+from cannsim_perf.ascendc.views import NULL, Ptr
 from cannsim_perf.device.memory import Block
+from cannsim_perf.device.windows import CommContext
 from cannsim_perf.dtypes import FP32, INT64, UINT8, DType, round_up
-from cannsim_perf.errors import InputError, suggest
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import InputError, caller_error, suggest
 from hwmodels.cores import CoreKind
 
 POINTER_BYTES = 8
@@ -24,6 +25,7 @@ class Parameter(NamedTuple):
     is_pointer: bool
     dtype: DType | None  # None for a bare pointer.
     default: Any
+    is_comm: bool = False  # Also a pointer.
 
     @property
     def nbytes(self) -> int:
@@ -42,15 +44,18 @@ class ScheduledKernel:
 
     def __init__(self, function: Callable[..., None], kind: CoreKind | None) -> None:
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
-            raise kernel_error(f"{function.__name__} would never run, as it has `yield` or is `async`")
+            raise caller_error(f"{function.__name__} would never run, as it has `yield` or is `async`")
         functools.update_wrapper(self, function)
         self.function = function
         self.name = function.__name__
         self.kind = kind
         self.parameters = [_parameter(each) for each in inspect.signature(function, eval_str=True).parameters.values()]
+        self.takes_comm = any(each.is_comm for each in self.parameters)
+        if self.takes_comm and kind is None:
+            raise caller_error(f"{self.name} is an AICPU kernel, which cannot take a Comm")
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        raise kernel_error(f"{self.name} cannot be called; launch it on a stream, or name it in a scenario")
+        raise caller_error(f"{self.name} cannot be called; launch it on a stream, or name it in a scenario")
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(each.name for each in self.parameters)})"
@@ -59,12 +64,19 @@ class ScheduledKernel:
         """The arguments, from tensors for the pointers in order, and scalars by name."""
         pointers = [each for each in self.parameters if each.is_pointer]
         if len(tensors) != len(pointers):
-            raise InputError(f"{self} has {len(pointers)} pointers, and is given {len(tensors)} tensors")
+            comms = sum(each.is_comm for each in pointers)
+            given = sum(not isinstance(each.block, CommContext) for each in tensors)
+            raise InputError(
+                f"{self} has {len(pointers) - comms} pointers{' and a Comm' * comms}, and is given {given} tensors"
+            )
         names = [each.name for each in self.parameters if not each.is_pointer]
         for name in scalars.keys() - set(names):
             raise InputError(f"{self.name} has no scalar parameter '{name}'; {suggest(name, names)}")
         values: dict[str, Any] = {}
         for pointer, (block, offset, nbytes, dtype) in zip(pointers, tensors, strict=True):
+            if pointer.is_comm or isinstance(block, CommContext):
+                values[pointer.name] = self._comm(pointer, block, offset)
+                continue
             if pointer.dtype not in (None, dtype):
                 raise InputError(
                     f"{pointer.name} of {self.name} points to {pointer.dtype}, and {block.name} is {dtype}"
@@ -74,6 +86,13 @@ class ScheduledKernel:
             values[each.name] if each.is_pointer else self._scalar(each, scalars.get(each.name, each.default))
             for each in self.parameters
         ]
+
+    def _comm(self, parameter: Parameter, block: Block, offset: int) -> Comm:
+        if not parameter.is_comm:
+            raise InputError(f"{parameter.name} of {self.name} is given a communicator; annotate it ascendc.Comm")
+        if not isinstance(block, CommContext) or offset:
+            raise InputError(f"{parameter.name} of {self.name} points to {block.name}, needs a communicator's context")
+        return Comm(block)
 
     def _scalar(self, parameter: Parameter, value: Any) -> Any:
         what, dtype = f"{parameter.name} of {self.name}", parameter.dtype or INT64
@@ -101,7 +120,8 @@ class ScheduledKernel:
             raw, dtype = packed[offset : offset + each.nbytes], each.dtype or UINT8
             if each.is_pointer:
                 address = int.from_bytes(raw, "little")
-                values.append(Ptr(dtype, *resolve(address)) if address else Ptr(dtype))
+                place = resolve(address) if address else (NULL, 0)
+                values.append(self._comm(each, *place) if each.is_comm else Ptr(dtype, *place))
             else:
                 values.append((float if dtype.is_float else int)(np.frombuffer(raw, dtype.numpy)[0]))
         return values
@@ -110,16 +130,18 @@ class ScheduledKernel:
 def _parameter(declared: inspect.Parameter) -> Parameter:
     name, annotation = declared.name, declared.annotation
     if declared.kind <= declared.POSITIONAL_OR_KEYWORD:
+        if annotation is Comm:
+            return Parameter(name, True, None, None, is_comm=True)
         if annotation is Ptr or isinstance(annotation, Ptr):
             return Parameter(name, True, annotation.dtype if isinstance(annotation, Ptr) else None, None)
         dtype = INT64 if annotation is int else FP32 if annotation is float else annotation
         if isinstance(dtype, DType):
             return Parameter(name, False, dtype, declared.default)
-    raise kernel_error(f"the parameter {name} needs to be positional, and annotated like Ptr[fp16] or int32")
+    raise caller_error(f"the parameter {name} needs to be positional, and annotated like Ptr[fp16], int32 or Comm")
 
 
 def kernel(kind: str) -> Callable[[Callable[..., None]], ScheduledKernel]:
     """Marks a function as a kernel for "vector" cores, "cube" cores, a "mix" of one and two, or the "aicpu"."""
     if not isinstance(kind, str) or kind not in _KINDS:
-        raise kernel_error(f"ascendc.kernel needs the kind of kernel: one of {', '.join(map(repr, _KINDS))}")
+        raise caller_error(f"ascendc.kernel needs the kind of kernel: one of {', '.join(map(repr, _KINDS))}")
     return lambda function: ScheduledKernel(function, _KINDS[kind])

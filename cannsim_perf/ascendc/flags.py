@@ -5,8 +5,7 @@ from cannsim_perf.ascendc.issue import lane_of
 from cannsim_perf.device.isa import AIC, AIV0, AIV1
 from cannsim_perf.device.scheduled.flags import Channel
 from cannsim_perf.device.scheduled.scalar import ScalarUnit
-from cannsim_perf.errors import caller_site
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import caller_error, caller_site
 from cannsim_perf.trace import PIPES
 from hwmodels.chip import time_ps
 from hwmodels.cores import CoreKind
@@ -17,7 +16,7 @@ _DELAYS = {0: "all_core_flag_ns", 1: "cross_core_flag_ns", 2: "cross_core_flag_n
 
 def _lane(unit: ScalarUnit, pipe: str, what: str) -> int:
     if pipe not in PIPES:
-        raise kernel_error(f"found the pipe {pipe!r}, needs one of {', '.join(PIPES)}")
+        raise caller_error(f"found the pipe {pipe!r}, needs one of {', '.join(PIPES)}")
     return lane_of(unit, pipe, what)
 
 
@@ -25,7 +24,7 @@ def _pipe_channel(unit: ScalarUnit, src: str, dst: str, flag: int) -> Channel:
     key = (unit.core, src, dst, flag)
     if key not in unit.channels:
         if _lane(unit, src, "this flag") == _lane(unit, dst, "this flag") or flag not in range(_PIPE_FLAGS):
-            raise kernel_error(
+            raise caller_error(
                 f"found {src} to {dst} and the flag {flag!r}, needs two pipes and 0 to {_PIPE_FLAGS - 1}"
             )
         return unit.channel(key, f"flag {flag} from {src} to {dst}")
@@ -63,14 +62,14 @@ def _cross_channel(unit: ScalarUnit, flag: int, mode: int, setting: bool) -> Cha
     mixed = launch.kind is CoreKind.MIX_AIC
     if mode not in _DELAYS or f"sync.{_DELAYS[mode]}" not in unit.chip:
         modes = ", ".join(str(each) for each, key in _DELAYS.items() if f"sync.{key}" in unit.chip)
-        raise kernel_error(f"found the mode {mode!r}, and the {unit.chip.name} has {modes}")
+        raise caller_error(f"found the mode {mode!r}, and the {unit.chip.name} has {modes}")
     count = _CROSS_CORE_FLAGS * (2 if mode == 4 and on_cube else 1)
     if flag not in range(count):
-        raise kernel_error(f"found the cross-core flag {flag!r}, needs 0 to {count - 1}")
+        raise caller_error(f"found the cross-core flag {flag!r}, needs 0 to {count - 1}")
     if mode == 0:
         return _among_all(unit, flag, f"cross-core flag {flag} of all {'cube' if on_cube else 'vector'} cores")
     if not mixed or (mode == 1 and on_cube):
-        raise kernel_error(f"mode {mode} needs {'the vector cores of ' if mode == 1 else ''}a mixed kernel")
+        raise caller_error(f"mode {mode} needs {'the vector cores of ' if mode == 1 else ''}a mixed kernel")
     from_cube = mode != 1 and on_cube == setting
     if mode == 4:
         vector, flag = divmod(flag, _CROSS_CORE_FLAGS) if on_cube else (unit.core - AIV0, flag)

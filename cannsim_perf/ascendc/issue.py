@@ -9,8 +9,7 @@ from cannsim_perf.device.scheduled.cpu import CpuThread
 from cannsim_perf.device.scheduled.pipes import Decoded, Place
 from cannsim_perf.device.scheduled.races import uses_of
 from cannsim_perf.device.scheduled.scalar import ScalarUnit
-from cannsim_perf.errors import caller_site
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import caller_error, caller_site
 
 _L0C_ALIGNMENT = 64
 
@@ -18,7 +17,7 @@ _L0C_ALIGNMENT = 64
 def tensor(given: Any, what: str) -> Tensor:
     if not isinstance(given, Tensor):
         hint = "; call .view(...) on a pointer" if type(given).__name__ == "Ptr" else ""
-        raise kernel_error(f"{what} is {type(given).__name__}, needs a tensor{hint}")
+        raise caller_error(f"{what} is {type(given).__name__}, needs a tensor{hint}")
     return given
 
 
@@ -26,7 +25,7 @@ def lane_of(unit: ScalarUnit, pipe: str, what: str) -> int:
     lane = LANE.get((unit.core, pipe))
     if lane is None:
         here, guard = ("a cube", "is_aiv") if unit.core == AIC else ("a vector", "is_aic")
-        raise kernel_error(f"{what} needs the pipe {pipe}, which {here} core lacks; see {guard}()")
+        raise caller_error(f"{what} needs the pipe {pipe}, which {here} core lacks; see {guard}()")
     return lane
 
 
@@ -81,16 +80,16 @@ def issue(
 def require_path(unit: ScalarUnit, source: Operand, out: Operand) -> None:
     names = space_name(source.slot), space_name(out.slot)
     if "GM" not in names and f"{names[0]}_to_{names[1]}.start_cycles".lower() not in unit.chip:
-        raise kernel_error(f"the {unit.chip.name} has no path from {names[0]} to {names[1]}; go through global memory")
+        raise caller_error(f"the {unit.chip.name} has no path from {names[0]} to {names[1]}; go through global memory")
     if unit.core != AIC and unit.launch.kind.name != "MIX_AIC" and "L1" in names:
-        raise kernel_error("a vector kernel has no L1; make it a mixed kernel")
+        raise caller_error("a vector kernel has no L1; make it a mixed kernel")
     if unit.core == AIC and unit.launch.kind.name != "MIX_AIC" and "UB" in names:
-        raise kernel_error("a cube kernel has no UB; make it a mixed kernel")
+        raise caller_error("a cube kernel has no UB; make it a mixed kernel")
 
 
 def to_sub_block(operand: Operand, sub_block: int) -> Operand:
     if sub_block not in (0, 1):
-        raise kernel_error(f"found the sub_block {sub_block!r}, needs 0 or 1")
+        raise caller_error(f"found the sub_block {sub_block!r}, needs 0 or 1")
     return operand._replace(slot=UB1) if sub_block and operand.slot == UB0 else operand
 
 

@@ -10,8 +10,7 @@ from cannsim_perf.ascendc.issue import bind, in_bounds, issue, lane_of, require_
 from cannsim_perf.ascendc.views import Tensor
 from cannsim_perf.device.isa import AIC, SCRATCH, UB0, Instr, Operand, space_name
 from cannsim_perf.dtypes import Array
-from cannsim_perf.errors import caller_site
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import caller_error, caller_site
 from cannsim_perf.lang.tensor import scalar_of
 from cannsim_perf.trace import PS_PER_US
 
@@ -37,13 +36,13 @@ def copy(dst: Tensor, src: Tensor, *, sub_block: int = 0) -> None:
         path = (space_name(source.slot), space_name(out.slot))
         if path not in _PATHS:
             hint = "use fixpipe" if path[0] == "L0C" else "there are " + ", ".join(" to ".join(p) for p in _PATHS)
-            raise kernel_error(f"no copy goes from {path[0]} to {path[1]}; {hint}")
+            raise caller_error(f"no copy goes from {path[0]} to {path[1]}; {hint}")
         if (out.shape, out.dtype) != (source.shape, source.dtype) or not out.shape:
-            raise kernel_error(f"copy found {shown(source)} and {shown(out)}, needs equal shapes and dtypes")
+            raise caller_error(f"copy found {shown(source)} and {shown(out)}, needs equal shapes and dtypes")
         pipe, on_cube = _PATHS[path]
         if on_cube != (unit.core == AIC):
             core = "cube core; see is_aic()" if on_cube else "vector core; see is_aiv()"
-            raise kernel_error(f"a copy from {path[0]} to {path[1]} runs on a {core}")
+            raise caller_error(f"a copy from {path[0]} to {path[1]} runs on a {core}")
         if pipe != "V":
             require_path(unit, source, out)
         out = to_sub_block(out, sub_block) if on_cube else out
@@ -64,7 +63,7 @@ def set_value(element: Tensor, value: int | float) -> None:
 def _scalar(what: str, element: Tensor, value: Any) -> Any:
     unit, site, operand = on_core(what), caller_site(), tensor(element, f"{what}'s element")._operand
     if operand.size != 1 or not (operand.slot >= SCRATCH or (operand.slot == UB0 and unit.core != AIC)):
-        raise kernel_error(f"{what} found {element}, needs one element of global memory or of this core's UB")
+        raise caller_error(f"{what} found {element}, needs one element of global memory or of this core's UB")
     return unit.scalar(*bind(element, unit.core), value, site) if in_bounds(unit, element, what, site) else 0
 
 
@@ -89,5 +88,5 @@ def _memory(what: str, view: Tensor, write: bool) -> Array:
 def spend_us(duration_us: float) -> None:
     """In an AICPU kernel, the time of its computation, beyond that of its reads and writes."""
     if not 0 <= duration_us < math.inf:
-        raise kernel_error(f"found {duration_us!r} us, needs a finite time of zero or more")
+        raise caller_error(f"found {duration_us!r} us, needs a finite time of zero or more")
     on_cpu("spend_us").spend(round(duration_us * PS_PER_US), caller_site())

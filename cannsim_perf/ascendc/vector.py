@@ -9,7 +9,7 @@ from cannsim_perf.ascendc.views import Tensor
 from cannsim_perf.device.isa import UB0, UB1, Instr, Operand
 from cannsim_perf.device.vector import VECTOR_OPS
 from cannsim_perf.dtypes import FP8, FP64, MOVED
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import caller_error
 from cannsim_perf.lang.tensor import scalar_of
 
 Source = Tensor | int | float
@@ -23,19 +23,19 @@ def _vector(op: str, dst: Tensor, *sources: Source) -> None:
         tensors = [each for each in given if isinstance(each, Operand)]
         found = f"{op} found {', '.join(map(shown, tensors))} to {shown(out)}"
         if not out.shape or any(each.slot not in (UB0, UB1) for each in (out, *tensors)):
-            raise kernel_error(f"{found}, needs tensors in UB")
+            raise caller_error(f"{found}, needs tensors in UB")
         if op != "cast" and any(each.dtype is not out.dtype for each in tensors):
-            raise kernel_error(f"{found}, needs one dtype; see cast")
+            raise caller_error(f"{found}, needs one dtype; see cast")
         if op not in ("cast", "dup", "transpose") and out.dtype in (FP64, *FP8, *MOVED):
-            raise kernel_error(f"{found}; V has no arithmetic in {out.dtype}")
+            raise caller_error(f"{found}; V has no arithmetic in {out.dtype}")
         if VECTOR_OPS[op].floats_only and not out.dtype.is_float:
-            raise kernel_error(f"{found}, needs floating point")
+            raise caller_error(f"{found}, needs floating point")
         for each in tensors:
             small, large = (out, each) if VECTOR_OPS[op].reduces else (each, out)
             aligned = zip(small.shape[::-1], large.shape[::-1], strict=False)
             ranks_fit = len(small.shape) == len(large.shape) or (small is each and len(small.shape) < len(large.shape))
             if not ranks_fit or any(size not in (1, full) for size, full in aligned):
-                raise kernel_error(f"{found}; {list(small.shape)} does not broadcast to {list(large.shape)}")
+                raise caller_error(f"{found}; {list(small.shape)} does not broadcast to {list(large.shape)}")
         ins = tuple(each if isinstance(each, Operand) else scalar_of(each, out.dtype) for each in given)
         return Instr(op, lane, (out,), ins, site)
 

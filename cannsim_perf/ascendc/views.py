@@ -20,7 +20,7 @@ from cannsim_perf.device.isa import (
 )
 from cannsim_perf.device.memory import Block
 from cannsim_perf.dtypes import UINT8, DType, Shape, dense_strides, parse_dtype, round_up
-from cannsim_perf.lang.graph import kernel_error
+from cannsim_perf.errors import caller_error
 from cannsim_perf.lang.tensor import positive_sizes
 from hwmodels.chip import buffer_bytes
 
@@ -60,14 +60,14 @@ class Tensor:
         slot, offset, shape, strides, dtype = self._operand
         items = key if isinstance(key, tuple) else (key,)
         if len(items) > len(shape):
-            raise kernel_error(f"{len(items)} indices are too many for {self}")
+            raise caller_error(f"{len(items)} indices are too many for {self}")
         sizes, steps = [], []
         for item, size, stride in zip(items, shape, strides, strict=False):
             if isinstance(item, slice):
                 start = _index(item.start or 0)
                 count = (size if item.stop is None else _index(item.stop)) - start
                 if count <= 0 or item.step not in (None, 1):
-                    raise kernel_error(f"found {item} on {self}, needs a slice of at least one element, without a step")
+                    raise caller_error(f"found {item} on {self}, needs a slice of at least one element, without a step")
                 sizes.append(count)
                 steps.append(stride)
             else:
@@ -82,7 +82,7 @@ def _index(given: Any) -> int:
     try:
         return operator.index(given)
     except TypeError:
-        raise kernel_error(f"found the index {given!r}, needs an integer") from None
+        raise caller_error(f"found the index {given!r}, needs an integer") from None
 
 
 def unreachable(what: str) -> Block:
@@ -129,17 +129,17 @@ def alloc(memory: str, shape: Sequence[int] | int, dtype: Any, address: int | No
     """
     unit, name = on_core("alloc"), str(memory).upper()
     if name not in _SLOTS:
-        raise kernel_error(f"found the memory {memory!r}, needs one of {', '.join(_SLOTS)}")
+        raise caller_error(f"found the memory {memory!r}, needs one of {', '.join(_SLOTS)}")
     sizes = positive_sizes(shape if isinstance(shape, Sequence) else [shape], "a buffer's shape")
     slot, dtype = _SLOTS[name], parse_dtype(dtype)
     strides, nbytes = tile_layout(slot, sizes or (1,), dtype)
     alignment = _FRACTAL_BYTES if slot in (L0A, L0B, L0C) else BLOCK_BYTES
     start = round_up(unit.tops[name], alignment) if address is None else address
     if start < 0 or start % alignment:
-        raise kernel_error(f"found the address {start}, needs a multiple of {alignment} in {name}")
+        raise caller_error(f"found the address {start}, needs a multiple of {alignment} in {name}")
     capacity = (name == "UB" and unit.launch.options.ub_bytes) or buffer_bytes(unit.chip, name)
     if start + nbytes > capacity:
-        raise kernel_error(
+        raise caller_error(
             f"the buffer does not fit {name}: with what lies before it, it needs {start + nbytes} bytes, "
             f"and {name} has {capacity}"
         )

@@ -40,6 +40,7 @@ def _remarks(result: Result) -> list[str]:
     )
     return (
         list(calls)[:_MOST_STEPS]
+        + [f"{each.name}: {each.verdict}" for each in result.moe[:_MOST_STEPS]]
         + unfused
         + [f"note: {each}" for each in result.notes]
         + [f"warning: {each}" for each in result.warnings]
@@ -101,7 +102,8 @@ def _show_comparison(comparison: Comparison) -> None:
             ["dual-dst pairs", *(f"{run.counters['dual_dst_pairs']:,}" for run in runs)],
         ]
         * any(run.kernel_us for run in runs),
-        *[["link bytes", *(f"{run.counters['link_bytes']:,}" for run in runs)]] * any(run.collectives for run in runs),
+        *[["link bytes", *(f"{run.counters['link_bytes']:,}" for run in runs)]]
+        * any(run.counters["link_bytes"] for run in runs),
         ["verified", *map(_verdict, runs)],
         ["busiest", *map(_busiest, runs)],
     ]

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import simpy
@@ -15,8 +15,9 @@ from cannsim_perf.comm.reference import Reference
 from cannsim_perf.comm.selection import Choice, Selector
 from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.device import Usage
-from cannsim_perf.device.hazards import Clock, Touch, join
+from cannsim_perf.device.hazards import Accessor, Clock, Touch, join
 from cannsim_perf.device.spans import Spans
+from cannsim_perf.device.windows import CommContext, PeerWindow
 from cannsim_perf.dtypes import UINT8
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang.reference import Expected
@@ -26,6 +27,8 @@ from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import time_ps
 from hwmodels.engine import Steps
+
+_CONTEXT_BYTES = 1088  # Of HcclA5OpResParam.
 
 
 class _Turn(NamedTuple):
@@ -52,6 +55,7 @@ class _Meeting:
         self.reference = Reference(self.calls)
         self.clocks: dict[int, Clock] = {}
         self.left = len(ranks)
+        self.notes: dict[int, Any] = {}
 
     @cached_property
     def all_clocks(self) -> Clock:
@@ -97,20 +101,52 @@ class Group:
         except InputError as error:
             raise HcclError(HcclResult.E_MEMORY, str(error)) from None
         self._destroyed_by: dict[int, str] = {}
+        self.kept: dict[type, Any] = {}  # What operators keep for each communicator.
+        self._contexts: dict[int, CommContext] = {}
         self._made: Counter[Hashable] = Counter()
         self._meetings: dict[Hashable, _Meeting] = {}
         self._last_done: list[simpy.Event | None] = [None] * len(devices)
         self._schedules: dict[Hashable, list[schedule.Round]] = {}
         runtime.hosts.unmatched_calls.append(self._waits)
 
-    def release(self, rank: int, by: str) -> None:
-        self._destroyed_by[rank] = by
+    def release(self, rank: int, by: Accessor) -> None:
+        self._destroyed_by[rank] = by.what
         self.runtime.devices[self.devices[rank]].release(self._stages[rank])
+        for window in self._windows[rank] if self._contexts else ():
+            self.runtime.world.hazards.free(by, window)
+
+    def check_alive(self, rank: int, usage: Usage) -> None:
+        if by := self._destroyed_by.get(rank):
+            self.runtime.world.hazards.report(
+                f"use after free: {usage.accessor.what} uses {self.name}, which {by} has destroyed"
+            )
+
+    def context(self, rank: int) -> CommContext:
+        """For a hand-scheduled kernel."""
+        if rank not in self._contexts:
+            name = f"the context of {self.name}"
+            self._contexts[rank] = CommContext(_CONTEXT_BYTES, name, self.devices[rank], rank, self._windows)
+            self.runtime.world.hazards.mark_written(self._contexts[rank])
+        return self._contexts[rank]
+
+    @cached_property
+    def _windows(self) -> list[tuple[PeerWindow, PeerWindow]]:
+        """On hardware they are the collectives' buffer, so they take no further HBM. Here their bytes are apart."""
+
+        def window(name: str, device: int) -> PeerWindow:
+            made = PeerWindow(self._stage_bytes, f"{name} of rank {device} in {self.name}", device)
+            self.runtime.world.hazards.mark_written(made)
+            return made
+
+        return [(window("the window", each), window("the second window", each)) for each in self.devices]
 
     def work(
-        self, rank: int, name: str, call: Call, source: Region | None, out: Region | None
+        self, rank: int, name: str, call: Call, source: Region | None, out: Region | None, started: bool = False
     ) -> tuple[Work, Callable[[], Callable[[], Expected]]]:
-        """The task, and a function to call as it starts, whose own result gives the expected output as it ends."""
+        """The task, and a function to call as it starts, whose own result gives the expected output as it ends.
+
+        With `started`, the caller has paid for the start of the engine.
+        """
         runtime, hardware = self.runtime, self.runtime.devices[self.devices[rank]]
         calls.check(call, runtime.chip, rank, len(self.devices))
         shift = out.offset - source.offset if source and out and source.overlaps(out) else None
@@ -120,7 +156,7 @@ class Group:
         def run(usage: Usage) -> Steps:
             meeting, place, turn = tickets.popleft()
             meeting.clocks[place] = usage.accessor.clock
-            yield from self._take_part(meeting, place, rank, Member(hardware, usage, [source, out]), turn)
+            yield from self._take_part(meeting, place, rank, Member(hardware, usage, [source, out]), turn, started)
             if out is not None:
                 hardware.npu.l2_cache.invalidate(out.block, out.offset, out.nbytes)
 
@@ -136,11 +172,24 @@ class Group:
             for region, parts, write in ((source, call.reads(rank), False), (out, call.writes(rank), True))
             if region
         ]
-        work = Work(name, "collective", run, touches)
+        work = Work(name, "collective", run, touches, partial=True)
         work.enqueue = lambda site: tickets.append(self._join(rank, call, shift, name, site))
         if own_choice.engine == "host":
             work.prepare = lambda: self._expand_on_host(name, call, own_choice)
         return work, watch
+
+    def fixed_costs_ps(self, call: Call) -> tuple[int, int]:
+        """What a call of all ranks costs however small it is: its engine's start, and roughly its rounds."""
+        choice, runtime = self._selector.choose(call, False), self.runtime
+        rounds = self._schedule([call] * len(self.devices), choice)
+        latency_ps = runtime.world.network.path(self.devices[0], self.devices[-1])[1] if self.devices[1:] else 0
+        step_ps = time_ps(runtime.chip, f"hccl.{choice.engine}_step_us") + latency_ps
+        return time_ps(runtime.chip, f"hccl.{choice.engine}_start_us"), schedule.steps_of(rounds) * step_ps
+
+    def latest_notes(self, rank: int) -> dict[int, Any]:
+        """A place that all ranks share, of the collective that this one has submitted last."""
+        everyone = range(len(self.devices))
+        return self._meetings[everyone, self._made[everyone, rank]].notes
 
     def _join(self, rank: int, call: Call, shift: int | None, name: str, site: str) -> tuple[_Meeting, int, _Turn]:
         turn = _Turn(None, self.runtime.world.engine.event())
@@ -192,7 +241,7 @@ class Group:
         rounds = len(self._schedule([call] * size, choice))
         self.runtime.hosts.call(f"expand {name}", rounds * time_ps(self.runtime.chip, "hccl.host_expand_us"))
 
-    def _take_part(self, meeting: _Meeting, place: int, rank: int, member: Member, turn: _Turn) -> Steps:
+    def _take_part(self, meeting: _Meeting, place: int, rank: int, member: Member, turn: _Turn, started: bool) -> Steps:
         if turn.after is not None:
             yield turn.after
         meeting.states[place] = ""
@@ -211,12 +260,9 @@ class Group:
             yield from execution.run(place, member)
             meeting.states[place] = ", done"
 
-        yield from engines.run_on(choice.engine, member.hardware, member.usage, blocks, rounds)
+        yield from engines.run_on(choice.engine, member.hardware, member.usage, blocks, rounds, started)
         turn.done.succeed()
-        if by := self._destroyed_by.get(rank):
-            self.runtime.world.hazards.report(
-                f"use after free: {member.usage.accessor.what} uses {self.name}, which {by} has destroyed"
-            )
+        self.check_alive(rank, member.usage)
         member.usage.learned = meeting.learned_by(place)
         meeting.left -= 1
         if not meeting.left:
@@ -254,12 +300,12 @@ class Group:
                     by_call.setdefault(made, []).append(self.devices[rank])
                 problem = meeting.problem or calls.disagreement(meeting.calls)
                 problem = problem or ("not all ranks call" if "no call" in by_call else "pending")
-                lines.append(f"{meeting.title} (ranks {_ranges(list(self.devices))}): {problem}")
-                lines += [f"  rank {_ranges(ranks)}: {made}" for made, ranks in by_call.items()]
+                lines.append(f"{meeting.title} (ranks {number_ranges(list(self.devices))}): {problem}")
+                lines += [f"  rank {number_ranges(ranks)}: {made}" for made, ranks in by_call.items()]
         return lines
 
 
-def _ranges(numbers: list[int]) -> str:
+def number_ranges(numbers: list[int]) -> str:
     runs: list[list[int]] = []
     for number in numbers:
         if runs and runs[-1][-1] == number - 1:

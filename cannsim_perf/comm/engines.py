@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cannsim_perf.device.blocks import run_blocks
+from cannsim_perf.device.blocks import hold_cores
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.device.dispatch import hold_aicpu
 from hwmodels.chip import Chip, bytes_per_ps, time_ps
@@ -26,11 +26,13 @@ def aiv_pipes(chip: Chip, blocks: int) -> Bandwidth:
     )
 
 
-def run_on(engine: str, hardware: Hardware, usage: Usage, blocks: int, rounds: Callable[[], Steps]) -> Steps:
+def run_on(
+    engine: str, hardware: Hardware, usage: Usage, blocks: int, rounds: Callable[[], Steps], started: bool
+) -> Steps:
     world = hardware.world
 
     def work() -> Steps:
-        yield world.engine.after(time_ps(world.chip, f"hccl.{engine}_start_us"))
+        yield world.engine.after(0 if started else time_ps(world.chip, f"hccl.{engine}_start_us"))
         yield from rounds()
 
     if engine == "aicpu":
@@ -40,17 +42,14 @@ def run_on(engine: str, hardware: Hardware, usage: Usage, blocks: int, rounds: C
             yield turn
             yield from work()
     elif engine == "aiv":
-        done = world.engine.event()
 
-        def run_block(block: int, cores: tuple[Core, ...]) -> Steps:
+        def on_cores(cores: list[Core]) -> Steps:
             start_ps = world.engine.now_ps
-            if block == blocks - 1:  # All are running by now.
-                yield from work()
-                done.succeed()
-            yield done
-            track = world.trace.track(hardware.index, f"core {cores[0].group}", f"{cores[0].role} HCCL", cores[0].group)
-            track.add(start_ps, world.engine.now_ps, world.trace.label(usage.name, "HCCL"), usage.task)
+            yield from work()
+            for core in cores:
+                track = world.trace.track(hardware.index, f"core {core.group}", f"{core.role} HCCL", core.group)
+                track.add(start_ps, world.engine.now_ps, world.trace.label(usage.name, "HCCL"), usage.task)
 
-        yield from run_blocks(hardware, CoreKind.AI_VECTOR_CORE, blocks, run_block, together=True)
+        yield from hold_cores(hardware, CoreKind.AI_VECTOR_CORE, blocks, on_cores)
     else:
         yield from work()

@@ -10,7 +10,7 @@ import numpy as np
 import simpy
 
 from cannsim_perf.comm.calls import Call
-from cannsim_perf.comm.schedule import Move, Round
+from cannsim_perf.comm.schedule import Move, Round, steps_of
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.dtypes import Array
 from cannsim_perf.runtime.buffers import Region
@@ -38,7 +38,7 @@ class Member:
 class Execution:
     def __init__(self, call: Call, rounds: list[Round], ranks: int, engine: str) -> None:
         self.link_bytes: Counter[str] = Counter()
-        self.steps = sum(any(move.sender != move.receiver for move in moves) for moves in rounds)
+        self.steps = steps_of(rounds)
         self._call = call
         self._engine_name = engine
         self._members: dict[int, Member] = {}

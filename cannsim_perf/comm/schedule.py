@@ -207,3 +207,8 @@ def _all_to_all(calls: Sequence[Call], composition: Composition, at: int, most: 
         for call, own in zip(calls, received, strict=True)
     )
     return [_local(INPUT, STAGE, enumerate(ins)), *exchanges, _local(STAGE, OUTPUT, enumerate(outs))]
+
+
+def steps_of(rounds: list[Round]) -> int:
+    """The rounds between ranks."""
+    return sum(any(move.sender != move.receiver for move in moves) for moves in rounds)

@@ -1,6 +1,7 @@
 """The hardware scheduler: it starts a kernel's blocks on free cores, in waves if there are more than cores."""
 
 from collections.abc import Callable
+from typing import Any
 
 from cannsim_perf.device.device import Hardware
 from hwmodels.chip import time_ps
@@ -35,3 +36,17 @@ def run_blocks(
         yield engine.after(time_ps(chip, "launch.block_ns"))
         running.append(engine.spawn(hold(index, cores)))
     yield engine.all_of(running)
+
+
+def hold_cores(hardware: Hardware, kind: CoreKind, count: int, work: Callable[[list[Core]], Steps]) -> Steps:
+    """For a kernel whose blocks run in step, as one process. There must be as many cores."""
+    chip, engine, pool = hardware.world.chip, hardware.world.engine, hardware.npu.cores
+    with hardware.npu.gang_lock.request() as turn:
+        yield turn
+        requests = [pool.request(kind) for _ in range(count)]
+        yield engine.all_of(requests)
+    yield engine.after(count * time_ps(chip, "launch.block_ns"))
+    held: list[Any] = [request.value for request in requests]
+    yield from work([core for cores in held for core in cores])
+    for cores in held:
+        pool.release(cores)

@@ -43,7 +43,7 @@ class Usage:
 class World:
     """What the devices of one machine share."""
 
-    def __init__(self, chip: Chip, data: bool, topology: Topology | None) -> None:
+    def __init__(self, chip: Chip, devices: int, data: bool, topology: Topology | None) -> None:
         self._topology = topology
         self._link_use: dict[Link, tuple[int, int]] = {}  # How many transfers are on each, and since when.
         self.chip = chip
@@ -56,6 +56,7 @@ class World:
         self.assembler = Assembler(chip, self.trace, data)
         self.on_progress: Callable[[], None] = lambda: None
         self.instructions_submitted = self.instructions_issued = 0
+        self.devices = [Hardware(self, index) for index in range(devices)]
 
     @cached_property
     def network(self) -> Network:
@@ -67,11 +68,14 @@ class World:
         """A transfer that shows on the timeline of the first link that it leaves by, latency included."""
         done = self.share.transfer(route, nbytes, self.engine.now_ps + latency_ps)
         if links:
-            link = links[0]
-            count, since_ps = self._link_use.get(link, (0, self.engine.now_ps))
-            self._link_use[link] = (count + 1, since_ps)
-            done.callbacks.append(lambda _: self._leave(link, usage))
+            self.show_on(links[0], done, usage)
         return done
+
+    def show_on(self, link: Link, done: simpy.Event, usage: Usage) -> None:
+        """The link's lane is in use from now until `done`."""
+        count, since_ps = self._link_use.get(link, (0, self.engine.now_ps))
+        self._link_use[link] = (count + 1, since_ps)
+        done.callbacks.append(lambda _: self._leave(link, usage))
 
     def _leave(self, link: Link, usage: Usage) -> None:
         count, since_ps = self._link_use.pop(link)

@@ -148,5 +148,5 @@ class Hazards:
                         del bucket[key]
                 elif (verb, old.verb) != ("reads", "reads") and (overlap := spans.intersection(old.spans)):
                     self.race(block.name, overlap, (old.what, old.verb), (who.what, verb))
-        key = (who.actor, verb, hash(spans.starts.tobytes()), hash(spans.ends.tobytes()))
+        key = (who.actor, verb, spans.key())
         history.records.put(spans.low, spans.high, key, _Record(spans, verb, who.actor, who.clock[who.actor], who.what))

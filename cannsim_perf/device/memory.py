@@ -30,6 +30,7 @@ class Block:
         # Without data, a block that a skipped task has written is stale. One that is only initialised is
         # filled by `fill_later`, should something that steers control look at it.
         self.stale = False
+        self.stands_in = False  # Its initial contents may steer control though it is stale.
         self.fill_later: Callable[[], None] | None = None
         self.writes = 0  # Counts the simulated ones to host memory, to tell them from the program's own.
         self._array = array
@@ -43,7 +44,7 @@ class Block:
             fill, self.fill_later = self.fill_later, None
             fill()
         if self._array is None:
-            self._array = _reserve(self.nbytes)
+            self._array = zero_pages(self.nbytes) if self.nbytes >= 1 << 30 else np.empty(self.nbytes, np.uint8)
             self._untouched = set(range(-(-self.nbytes // _CHUNK_BYTES)))
         if self._untouched:
             for chunk in self._untouched.intersection(range(start // _CHUNK_BYTES, -(-end // _CHUNK_BYTES))):
@@ -56,9 +57,10 @@ class Block:
         self._array = None
 
 
-def _reserve(nbytes: int) -> NDArray[np.uint8]:
-    if nbytes >= 1 << 30 and sys.platform == "linux":
-        # Plain allocation would refuse a block larger than this computer's memory, touched or not.
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-        return np.frombuffer(mmap.mmap(-1, nbytes, flags=flags), np.uint8)
-    return np.empty(nbytes, np.uint8)
+def zero_pages(nbytes: int) -> NDArray[np.uint8]:
+    """Zeros that take this computer's memory page by page, as they are touched."""
+    if sys.platform != "linux":
+        return np.zeros(nbytes, np.uint8)
+    # Plain allocation would refuse a block larger than this computer's memory, touched or not.
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    return np.frombuffer(mmap.mmap(-1, nbytes, flags=flags), np.uint8)

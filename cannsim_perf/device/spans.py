@@ -35,6 +35,10 @@ class Spans:
     def nbytes(self) -> int:
         return int((self.ends - self.starts).sum())
 
+    def key(self) -> tuple[int, int]:
+        """Equal for equal sets."""
+        return hash(self.starts.tobytes()), hash(self.ends.tobytes())
+
     @staticmethod
     def range(start: int, end: int) -> "Spans":
         count = int(end > start)

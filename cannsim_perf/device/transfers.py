@@ -68,7 +68,7 @@ class MemorySystem:
     def __init__(self, chip: Chip, npu: Npu, share: FairShare) -> None:
         self._npu = npu
         self._share = share
-        self._gap_ps = time_ps(chip, "gm.transfer_gap_ns")
+        self.gap_ps = time_ps(chip, "gm.transfer_gap_ns")
         self._miss_ps = time_ps(chip, "hbm.miss_latency_ns")
         self._miss_bytes_per_ps = bytes_per_ps(chip, "hbm.core_rate_gb_s")
 
@@ -90,4 +90,4 @@ class MemorySystem:
             first_data_ps += self._miss_ps
         l2 = (self._npu.l2, wire)
         route = Route((l2, (self._npu.hbm, lookup.hbm)) if lookup.hbm else (l2,), cap)
-        return self._share.transfer(route, transfer.nbytes, max(first_data_ps, free_ps + self._gap_ps))
+        return self._share.transfer(route, transfer.nbytes, max(first_data_ps, free_ps + self.gap_ps))

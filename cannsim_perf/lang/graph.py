@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cannsim_perf.dtypes import DType, Shape, dense_strides
-from cannsim_perf.errors import InputError, caller_site
+from cannsim_perf.errors import caller_error, caller_site
 
 Scalar = int | float
 # For each axis of a view, the axis that it shows, or None for a new axis of one element.
@@ -154,10 +154,5 @@ def is_recording() -> bool:
 def current_graph() -> Graph:
     graph = _recording.get()
     if graph is None:
-        raise kernel_error("this call belongs inside a function decorated with pypto.frontend.jit")
+        raise caller_error("this call belongs inside a function decorated with pypto.frontend.jit")
     return graph
-
-
-def kernel_error(message: str) -> InputError:
-    """An error that points at the line of the kernel being recorded."""
-    return InputError(f"{caller_site()}: {message}")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cannsim_perf.dtypes import DType, Shape
-from cannsim_perf.errors import InputError, suggest
-from cannsim_perf.lang.graph import Graph, is_recording, kernel_error, recording
+from cannsim_perf.errors import InputError, caller_error, suggest
+from cannsim_perf.lang.graph import Graph, is_recording, recording
 from cannsim_perf.lang.tensor import Tensor
 
 # The debug options only make PyPTO write more files; they change neither values nor time.
@@ -39,7 +39,7 @@ class JitKernel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_recording():
-            raise kernel_error(f"{self.name} cannot be called directly; name it in a scenario's `kernel`")
+            raise caller_error(f"{self.name} cannot be called directly; name it in a scenario's `kernel`")
         return self.function(*args, **kwargs)
 
     def record(self, tensors: Sequence[TensorType], attributes: Mapping[str, Any]) -> Graph:
@@ -94,12 +94,12 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Mapping[str, A
     """The decorator, bare or with PyPTO's dictionaries of options."""
     for group, given in options.items():
         if group not in _OPTIONS:
-            raise kernel_error(f"jit has no argument '{group}'; {suggest(group, _OPTIONS)}")
+            raise caller_error(f"jit has no argument '{group}'; {suggest(group, _OPTIONS)}")
         for name in given or ():
             if name not in _OPTIONS[group]:
-                raise kernel_error(f"the option {group}['{name}'] is not supported")
+                raise caller_error(f"the option {group}['{name}'] is not supported")
     auto_mix = (options.get("pass_options") or {}).get("auto_mix_partition", 0)
     if auto_mix not in (0, 1):
-        raise kernel_error(f"found {auto_mix!r} for auto_mix_partition, needs 0 or 1")
+        raise caller_error(f"found {auto_mix!r} for auto_mix_partition, needs 0 or 1")
     decorate = functools.partial(JitKernel, auto_mix=bool(auto_mix))
     return decorate if function is None else decorate(function)

@@ -9,8 +9,9 @@ import numpy as np
 
 from cannsim_perf import dtypes
 from cannsim_perf.dtypes import DType, Shape
+from cannsim_perf.errors import caller_error
 from cannsim_perf.lang import indexing
-from cannsim_perf.lang.graph import Scalar, Value, Window, current_graph, is_recording, kernel_error
+from cannsim_perf.lang.graph import Scalar, Value, Window, current_graph, is_recording
 
 
 class Dim(Enum):
@@ -28,7 +29,7 @@ class Tensor:
 
     def __init__(self, shape: Sequence[Any] | None = None, dtype: DType | None = None, name: str = "") -> None:
         if dtype is not None and not isinstance(dtype, DType):
-            raise kernel_error(f"found the dtype {dtype!r}, needs one such as pypto.DT_FP32")
+            raise caller_error(f"found the dtype {dtype!r}, needs one such as pypto.DT_FP32")
         self.declared_shape = shape
         self.declared_dtype = dtype
         self._value: Value | None = None
@@ -50,7 +51,7 @@ class Tensor:
     @property
     def value(self) -> Value:
         if self._value is None:
-            raise kernel_error("this tensor has no data: a workspace is created inside the kernel, with a shape")
+            raise caller_error("this tensor has no data: a workspace is created inside the kernel, with a shape")
         return self._value
 
     @property
@@ -64,16 +65,16 @@ class Tensor:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__slots__:
             raise AttributeError(name)
-        raise kernel_error(f"Tensor.{name} is not supported")
+        raise caller_error(f"Tensor.{name} is not supported")
 
     def __bool__(self) -> bool:
-        raise kernel_error("a tensor has no truth value while its kernel is being recorded")
+        raise caller_error("a tensor has no truth value while its kernel is being recorded")
 
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[index] for index in range(self.shape[0]))
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise kernel_error("comparisons, @, //, % and ** of tensors are not supported")
+        raise caller_error("comparisons, @, //, % and ** of tensors are not supported")
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __floordiv__ = __mod__ = __pow__ = _refuse
     __hash__ = object.__hash__
@@ -84,14 +85,14 @@ class Tensor:
     def __setitem__(self, key: Any, given: "Tensor | Scalar") -> None:
         target = self.value
         if not isinstance(target, Window):
-            raise kernel_error("assigning into a computed tensor is not supported; use a pypto.tensor")
+            raise caller_error("assigning into a computed tensor is not supported; use a pypto.tensor")
         if isinstance(given, Tensor):
             source = given.value
         else:
             shape = indexing.select(target, key).shape
             source = current_graph().add("dup", (scalar_of(given, target.dtype),), shape, target.dtype).whole()
         if source.dtype is not target.dtype:
-            raise kernel_error(f"cannot write {source.dtype} to {target.storage.name}, which is {target.dtype}")
+            raise caller_error(f"cannot write {source.dtype} to {target.storage.name}, which is {target.dtype}")
         window = indexing.destination(target, key, source.shape)
         current_graph().add("write", (source,), source.shape, source.dtype).target = window
 
@@ -127,14 +128,14 @@ def elementwise(op: str, *operands: Tensor | Scalar) -> Tensor:
     """Record `op` on tensors of one dtype, which broadcast as in NumPy, and on scalars."""
     values = [each.value for each in operands if isinstance(each, Tensor)]
     if not values:
-        raise kernel_error(f"{op} needs a tensor")
+        raise caller_error(f"{op} needs a tensor")
     dtype, shape = values[0].dtype, values[0].shape
     for other in values[1:]:
         if other.dtype is not dtype:
-            raise kernel_error(f"{op} found {dtype} and {other.dtype}, needs equal dtypes")
+            raise caller_error(f"{op} found {dtype} and {other.dtype}, needs equal dtypes")
         shape = broadcast(op, shape, other.shape)
     if dtype is dtypes.BOOL or dtype in (*dtypes.FP8, *dtypes.MOVED) or (op == "div" and not dtype.is_float):
-        raise kernel_error(f"{op} of {dtype} is not supported")
+        raise caller_error(f"{op} of {dtype} is not supported")
     inputs = tuple(
         with_rank(each.value, len(shape)) if isinstance(each, Tensor) else scalar_of(each, dtype) for each in operands
     )
@@ -145,7 +146,7 @@ def broadcast(op: str, first: Shape, second: Shape) -> Shape:
     try:
         return first if first == second else np.broadcast_shapes(first, second)
     except ValueError:
-        raise kernel_error(f"{op} cannot broadcast the shapes {list(first)} and {list(second)}") from None
+        raise caller_error(f"{op} cannot broadcast the shapes {list(first)} and {list(second)}") from None
 
 
 def with_rank(value: Value, rank: int) -> Value:
@@ -155,17 +156,17 @@ def with_rank(value: Value, rank: int) -> Value:
 
 def positive_sizes(sizes: Sequence[Any], what: str) -> Shape:
     if not isinstance(sizes, Sequence) or not all(isinstance(s, int | np.integer) and s > 0 for s in sizes):
-        raise kernel_error(f"found {sizes!r} for {what}, needs positive integers")
+        raise caller_error(f"found {sizes!r} for {what}, needs positive integers")
     return tuple(map(int, sizes))
 
 
 def scalar_of(given: Any, dtype: DType) -> Scalar:
     if not isinstance(given, numbers.Real):
-        raise kernel_error(f"found {type(given).__name__}, needs a tensor or a number")
+        raise caller_error(f"found {type(given).__name__}, needs a tensor or a number")
     if dtype.is_float:
         return float(given)
     low, high = (0, 1) if dtype is dtypes.BOOL else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
     number: Any = given
     if not (low <= number <= high and number == int(number)):
-        raise kernel_error(f"the scalar {given} is not a value of {dtype}")
+        raise caller_error(f"the scalar {given} is not a value of {dtype}")
     return int(number)

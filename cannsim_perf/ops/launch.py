@@ -40,6 +40,24 @@ class Layout(NamedTuple):
         return Layout(region.shape, dense_strides(region.shape), region.dtype, label)
 
 
+def windows_of(operator: Operator, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Window]:
+    """Named for messages, after a check of their number."""
+    names = operator.input_names([each.dtype for each in inputs], [each.dtype for each in outputs])
+    results = operator.output_names([each.dtype for each in outputs])
+    if not sum(not name.endswith("?") for name in names) <= len(inputs) <= len(names):
+        listed = ", ".join(f"optionally {name[:-1]}" if name.endswith("?") else name for name in names)
+        raise ArgumentError(f"{operator.name} is given {len(inputs)} inputs, needs {listed}")
+    if len(outputs) != len(results):
+        raise ArgumentError(f"{operator.name} is given {len(outputs)} outputs, needs {', '.join(results)}")
+    windows: list[Window] = []
+    for name, layout in zip((*names[: len(inputs)], *results), (*inputs, *outputs), strict=True):
+        title = f"{operator.name}'s {name.rstrip('?')}" + (f" ({layout.label})" if layout.label else "")
+        windows.append(
+            Window(Storage(len(windows), title, layout.shape, layout.dtype), 0, layout.shape, layout.strides)
+        )
+    return windows
+
+
 class Call:
     """An operator with the layouts of its tensors, checked. Raises ArgumentError."""
 
@@ -49,17 +67,8 @@ class Call:
         self.operator = operator
         self.inputs = len(inputs)
         self._runtime = runtime
-        names = operator.input_names([each.dtype for each in inputs], [each.dtype for each in outputs])
-        if not sum(not name.endswith("?") for name in names) <= len(inputs) <= len(names):
-            listed = ", ".join(f"optionally {name[:-1]}" if name.endswith("?") else name for name in names)
-            raise ArgumentError(f"{operator.name} is given {len(inputs)} inputs, needs {listed}")
-        if len(outputs) != len(operator.outputs):
-            raise ArgumentError(f"{operator.name} is given {len(outputs)} outputs, needs {', '.join(operator.outputs)}")
-        self.windows: list[Window] = []
-        for name, layout in zip((*names[: len(inputs)], *operator.outputs), (*inputs, *outputs), strict=True):
-            title = f"{operator.name}'s {name.rstrip('?')}" + (f" ({layout.label})" if layout.label else "")
-            storage = Storage(len(self.windows), title, layout.shape, layout.dtype)
-            self.windows.append(Window(storage, 0, layout.shape, layout.strides))
+        self.windows = windows_of(operator, inputs, outputs)
+        self._control = operator.control([each.dtype for each in inputs])
         operator.check(*self.windows)
         for out in self.windows[len(inputs) :]:
             if (
@@ -102,8 +111,8 @@ class Call:
 
     def work(self, hardware: Hardware, name: str, regions: Sequence[Region], workspace: Region | None = None) -> Work:
         """`regions` span the inputs and then the outputs."""
-        self._refuse_overlaps(regions)
-        if (control := self.operator.control) is None:
+        refuse_overlaps(self.operator, self.windows, regions, self.inputs)
+        if (control := self._control) is None:
             return compiled_work(hardware, name, self.image(), regions, workspace)
         steering = regions[control]
 
@@ -120,24 +129,8 @@ class Call:
             work.begin(world, usage)
             yield from work.run(usage)
 
-        return Work(name, "kernel", run, [steering.touch(write=False)], codes={"exception": Code.AICORE_EXCEPTION})
-
-    def _refuse_overlaps(self, regions: Sequence[Region]) -> None:
-        for index in range(self.inputs, len(regions)):
-            out, window = regions[index], self.windows[index]
-            for other, theirs in zip(regions[:index], self.windows, strict=False):
-                same = other.offset == out.offset and (theirs[2:], theirs.dtype.itemsize) == (
-                    window[2:],
-                    window.dtype.itemsize,
-                )
-                if (
-                    not (same and self.operator.in_place)
-                    and other.overlaps(out)
-                    and _share_bytes(other, theirs, out, window)
-                ):
-                    raise ArgumentError(
-                        f"{window.storage.name} overlaps {theirs.storage.name}, needs memory of its own"
-                    )
+        codes = {"exception": Code.AICORE_EXCEPTION}
+        return Work(name, "kernel", run, [steering.touch(write=False)], codes=codes, partial=True)
 
     def expected(self, arrays: Sequence[Array]) -> dict[int, Expected]:
         """What the outputs should hold, by position, given all the tensors before the operator runs."""
@@ -154,12 +147,28 @@ class Call:
                 rounded = reference.widened(values.astype(dtype.numpy), dtype)
                 if slack is not None and dtype.is_float:
                     slack = slack + reference.rounding_slack(rounded, dtype)
-                if rounded.size < arrays[at].size:  # The operator leaves the rows after these as they are.
-                    rest = reference.widened(arrays[at], dtype)[len(rounded) :]
-                    rounded = np.concatenate([rounded, rest])
-                    slack = None if slack is None else np.concatenate([slack, np.zeros(rest.shape)])
-                found[at] = Expected(rounded, slack)
+                found[at] = with_rest(Expected(rounded, slack), arrays[at], dtype)
         return found
+
+
+def with_rest(first_rows: Expected, before: Array, dtype: DType) -> Expected:
+    """Of an output whose later rows stay as they were `before`."""
+    values, slack = first_rows
+    if values.size == before.size:
+        return first_rows
+    rest = reference.widened(before[len(values) :], dtype)
+    slack = None if slack is None else np.concatenate([slack, np.zeros(rest.shape, slack.dtype)])
+    return Expected(np.concatenate([values, rest]), slack)
+
+
+def refuse_overlaps(operator: Operator, windows: Sequence[Window], regions: Sequence[Region], inputs: int) -> None:
+    for index in range(inputs, len(regions)):
+        out, window = regions[index], windows[index]
+        for other, theirs in zip(regions[:index], windows, strict=False):
+            alike = theirs[2:] == window[2:] and theirs.dtype.itemsize == window.dtype.itemsize
+            in_place = operator.in_place and alike and other.offset == out.offset
+            if not in_place and other.overlaps(out) and _share_bytes(other, theirs, out, window):
+                raise ArgumentError(f"{window.storage.name} overlaps {theirs.storage.name}, needs memory of its own")
 
 
 def _share_bytes(one: Region, first: Window, other: Region, second: Window) -> bool:

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 FLOATS = (dtypes.FP32, dtypes.FP16, dtypes.BF16)
 NUMBERS = (*FLOATS, *dtypes.INTEGERS)
 
+# Called as a task starts. What it returns is called as the task ends, and gives what each output should hold.
+Watch = Callable[[], Callable[[], Sequence[Expected]]]
+
 
 class ArgumentError(InputError):
     """Names the argument, what was found and what is needed. The caller adds the step."""
@@ -34,10 +37,16 @@ class Operator(BaseModel):
     inputs: ClassVar[tuple[str, ...]] = ("input",)
     outputs: ClassVar[tuple[str, ...]] = ("out",)
     in_place: ClassVar[bool] = False  # Whether an output may be an input.
-    control: ClassVar[int | None] = None  # The input whose values decide the schedule.
 
     def input_names(self, inputs: Sequence[DType], outputs: Sequence[DType]) -> tuple[str, ...]:
         return self.inputs
+
+    def output_names(self, outputs: Sequence[DType]) -> tuple[str, ...]:
+        return self.outputs
+
+    def control(self, inputs: Sequence[DType]) -> int | None:
+        """The input whose values decide the schedule, and which rows are read and written."""
+        return None
 
     def takes_strides(self, tensor: Window) -> bool:
         """Whether `schedule` can use this tensor as it lies. If not, it gets a packed copy."""
@@ -58,6 +67,7 @@ class Operator(BaseModel):
 
 _REGISTER: dict[str, type[Operator]] = {}
 Registered = TypeVar("Registered", bound=type[Operator])
+Made = TypeVar("Made", bound=Operator)
 
 
 def register(operator: Registered) -> Registered:
@@ -81,7 +91,7 @@ def canonical(name: str, known: Sequence[str]) -> str:
     return found
 
 
-def make(kind: type[Operator], attributes: Mapping[str, Any]) -> Operator:
+def make(kind: type[Made], attributes: Mapping[str, Any]) -> Made:
     try:
         return kind(**attributes)
     except ValidationError as error:

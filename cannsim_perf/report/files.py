@@ -75,6 +75,10 @@ def _write_run(result: Result, folder: Path, plots: bool, save_outputs: bool) ->
         from cannsim_perf.report.timeline import plot_run
 
         plot_run(result, folder / "timeline.png")
+    if plots and result.moe:
+        from cannsim_perf.report.moe import plot_moe
+
+        plot_moe(result.moe, folder / "moe.png")
     if save_outputs:
         (folder / "outputs").mkdir()
         for name, array in result.outputs.items():

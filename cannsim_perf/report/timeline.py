@@ -98,7 +98,7 @@ def _overview(result: Result) -> list[Row]:
         elif track.group == "links":
             pooled.setdefault("link", []).append(track)
         elif track.rank < _MOST_RANKS and len(rows) < _MOST_HOST_ROWS:
-            name = f"{'host' if track.group == 'host' else 'stream'} {track.name}"
+            name = {"host": "host ", "streams": "stream "}.get(track.group, "") + track.name
             if track.group == "streams" and rows and rows[-1].tracks[0].group == "host":
                 rows.append(Row(str(track.rank), "submissions", []))
             rows.append(

@@ -6,7 +6,7 @@ from typing import Any
 
 from cannsim_perf.compiler.options import Target
 from cannsim_perf.compiler.pipeline import compile_graph
-from cannsim_perf.device.device import Hardware, World
+from cannsim_perf.device.device import World
 from cannsim_perf.device.hazards import join
 from cannsim_perf.device.program import Image
 from cannsim_perf.errors import InputError
@@ -35,9 +35,9 @@ class Runtime:
     ) -> None:
         # A copy of our own, since a chip remembers which of its figures were read.
         self.chip = chip.changed({})
-        self.world = World(self.chip, data, topology)
+        self.world = World(self.chip, devices, data, topology)
         self.target = Target(self.chip, dual_dst, unit_flag)
-        self.devices = [Hardware(self.world, index) for index in range(devices)]
+        self.devices = self.world.devices
         self.memory = AddressSpace(self.world, self.devices)
         self.hosts = Hosts(self.world)
         self.ledger = Ledger(self.world)

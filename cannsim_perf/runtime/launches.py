@@ -1,12 +1,12 @@
 """Kernels as stream tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
-from cannsim_perf.ascendc.definition import ScheduledKernel
+from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.device.dispatch import run_image
 from cannsim_perf.device.hazards import Touch
@@ -59,6 +59,10 @@ def compiled_work(
 
     writes += [] if workspace is None else [workspace.touch(write=True)]
     return Work(name, "kernel", run, reads + writes, image.instructions)
+
+
+def bound(kernel: ScheduledKernel, regions: Sequence[Region], scalars: Mapping[str, Any]) -> list[Any]:
+    return kernel.bind([TensorArgument(each.block, each.offset, each.nbytes, each.dtype) for each in regions], scalars)
 
 
 def scheduled_work(

@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.device.hazards import Accessor
 from cannsim_perf.device.program import Image, PairDecision
-from cannsim_perf.result import CollectiveResult, PairResult, ResourceUse, Result, StepResult
+from cannsim_perf.result import CollectiveResult, MoeResult, PairResult, ResourceUse, Result, StepResult
 from cannsim_perf.trace import PIPES, PS_PER_US
 from hwmodels.chip import assumed_figures_read
 
@@ -39,6 +39,7 @@ class Ledger:
         self.faults: list[str] = []
         self.notes: dict[str, None] = {}
         self._collectives: Counter[CollectiveResult] = Counter()
+        self.moe: list[Callable[[], MoeResult]] = []
         self.images: list[Image] = []
 
     def new_task(self) -> int:
@@ -114,6 +115,7 @@ class Ledger:
             resources=self._resources(devices, latency_ps),
             dual_dst=[pair for image in self.images for pair in _pairs(image)],
             collectives=[replace(call, count=count) for call, count in self._collectives.items()],
+            moe=[result() for result in self.moe],
             assumed_figures=assumed_figures_read(self._world.chip),
             _trace=trace,
         )

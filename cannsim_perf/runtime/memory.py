@@ -42,6 +42,7 @@ class AddressSpace:
         self._quarantine: deque[int] = deque()
         self._quarantined_bytes = 0
         self._reclaimed: set[Block] = set()
+        self._lent: dict[Block, int] = {}
         self.owed: dict[Block, None] = {}  # What the program has allocated and not freed.
 
     def malloc(self, device: int, nbytes: int, name: str, spare_bytes: int = 0, page_bytes: int = 1) -> int:
@@ -51,9 +52,19 @@ class AddressSpace:
         except InputError as error:
             raise AclError(Code.MEMORY_ALLOCATION, str(error)) from None
         self._world.hazards.mark_written(block, Spans.range(nbytes, block.nbytes))
+        return self._map(self._device_address(block), block, nbytes)
+
+    def lend(self, block: Block) -> int:
+        """The address of device memory that a library owns, and that the program may use but not free."""
+        if block not in self._lent:
+            self._lent[block] = self._map(self._device_address(block), block, block.nbytes)
+            del self.owed[block]
+        return self._lent[block]
+
+    def _device_address(self, block: Block) -> int:
         address = self._next_device_address
         self._next_device_address += round_up(block.nbytes + _DEVICE_SPACING // 2, _DEVICE_SPACING)
-        return self._map(address, block, nbytes)
+        return address
 
     def malloc_host(self, nbytes: int, name: str, place: str = "pinned") -> int:
         """Real memory, since programs use it through ctypes. We cannot see those writes, so it counts as written."""
@@ -70,6 +81,8 @@ class AddressSpace:
         if address not in self._mappings:
             raise AclError(Code.PARAM_INVALID, f"{address:#x} is not the start of an allocation")
         block = self._mappings[address].block
+        if block in self._lent:
+            raise AclError(Code.PARAM_INVALID, f"{block.name} is not the program's to free")
         if block in self._reclaimed:
             self._reclaimed.remove(block)
             self.owed.pop(block, None)

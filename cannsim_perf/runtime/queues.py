@@ -9,6 +9,7 @@ import simpy
 
 from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.device.hazards import Accessor, Clock, Touch, join
+from cannsim_perf.device.windows import PeerWindow
 from cannsim_perf.runtime.codes import AclError
 from cannsim_perf.runtime.ledger import Ledger
 from hwmodels.chip import time_ps
@@ -34,6 +35,7 @@ class Work:
     prepare: Callable[[], object] | None = None  # What the host does before each launch.
     enqueue: Callable[[str], None] | None = None  # Told the site whenever it enters a queue, also by a replay.
     codes: Mapping[str, int] = field(default_factory=dict)
+    partial: bool = False  # By its nature it may leave some of its outputs as they are.
 
     def begin(self, world: World, usage: Usage) -> None:
         for touch in self.touches:
@@ -125,6 +127,9 @@ class Queue:
         yield from work.run(usage)
         for clock in usage.learned:
             join(self.clock, clock)
+        for block, spans, write, _ in work.touches:
+            if write and isinstance(block, PeerWindow):
+                block.wrote(spans, self.clock.copy(), not block.stale)
         end_ps, label = self._engine.now_ps, world.trace.label(work.name, work.kind)
         world.trace.track(rank, "streams", self.name).add(start_ps, end_ps, label, task)
         self._ledger.enter(usage, rank, start_ps, end_ps, compare() if compare and not usage.failure else None)

@@ -2,19 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
-from cannsim_perf.comm.calls import COLLECTIVES
+from cannsim_perf.ascendc.definition import ScheduledKernel
+from cannsim_perf.comm.calls import HcclError
 from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.device import Usage
 from cannsim_perf.device.scheduled.launch import LaunchOptions
+from cannsim_perf.dtypes import UINT8
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang import reference
 from cannsim_perf.lang.jit import JitKernel
 from cannsim_perf.lang.reference import Expected
+from cannsim_perf.ops import distributed
 from cannsim_perf.ops.atb_runner import AtbError, atb_step
 from cannsim_perf.ops.launch import Call, Layout, eager_work
 from cannsim_perf.ops.operator import canonical, make, operators
@@ -23,7 +26,7 @@ from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.queues import Work
 from cannsim_perf.scenario import values
-from cannsim_perf.scenario.collectives import Collectives
+from cannsim_perf.scenario.groups import Groups
 from cannsim_perf.scenario.model import Step
 from cannsim_perf.scenario.usercode import UserCode
 from cannsim_perf.scenario.verify import doubts, mismatch
@@ -40,7 +43,7 @@ _LEAST_RELATIVE_SLACK = 2e-5  # Against a user's reference: room for fp32 sums i
 
 class Planner:
     def __init__(self, runtime: Runtime, code: UserCode, verify: bool, hccl: Settings) -> None:
-        self._collectives = Collectives(runtime, hccl, verify)
+        self._groups = Groups(runtime, hccl)
         self._runtime = runtime
         self._code = code
         self._verify = verify
@@ -56,33 +59,48 @@ class Planner:
                     raise (step.at / key).error(f"only a hand-scheduled kernel takes `{key}`")
             work, expect = self._compiled(step, kernel, rank, regions) if kernel else self._op(step, rank, regions)
         if self._verify and expect is not None:
-            work.check = lambda: self._check(step, regions, expect())
+            work.check = lambda: partial(self._compare, step, regions, expect())
         return work
 
-    def _check(self, step: Step, regions: Sequence[Region], expected: dict[int, Expected]) -> Callable[[], list[str]]:
-        def compare() -> list[str]:
-            found = []
-            for at, each in expected.items():
-                region = regions[at]
-                if wrong := mismatch(region.block.name, region.array(), region.dtype, each, step.tolerance):
-                    found.append(wrong)
-                elif str(step.op).lower() not in COPIES:
-                    doubted = doubts(region.block.name, each._replace(slack=None) if step.tolerance else each)
-                    self._runtime.world.warnings |= dict.fromkeys(f"after '{step.name}', {d}" for d in doubted)
-            return found
+    def _compare(self, step: Step, regions: Sequence[Region], expected: dict[int, Expected]) -> list[str]:
+        found = []
+        for at, each in expected.items():
+            region = regions[at]
+            if wrong := mismatch(region.block.name, region.array(), region.dtype, each, step.tolerance):
+                found.append(wrong)
+            elif each.slack is not None or not _moves(step):
+                doubted = doubts(region.block.name, each._replace(slack=None) if step.tolerance else each)
+                self._runtime.world.warnings |= dict.fromkeys(f"after '{step.name}', {d}" for d in doubted)
+        return found
 
-        return compare
+    def _group_op(self, step: Step, op: str, rank: int, regions: Sequence[Region]) -> Work:
+        """What it should give is known only as it ends, when the other ranks have started."""
+        devices, count = self._groups.devices(step, op, rank), len(step.inputs)
+        try:
+            group, attributes = self._groups.group(step, devices)
+            work, watch = distributed.group_work(
+                op, step.name, group, devices.index(rank), regions[:count], regions[count:], attributes
+            )
+        except (InputError, HcclError) as error:
+            raise step.at.error(f"step '{step.name}': {error}") from None
+
+        def check() -> Callable[[], list[str]]:
+            expected = watch()
+            return lambda: self._compare(step, regions, dict(enumerate(expected(), count)))
+
+        work.check = check if self._verify else None
+        return work
 
     def _op(self, step: Step, rank: int, regions: Sequence[Region]) -> Planned:
         try:
-            op = canonical(str(step.op), [*COPIES, *operators(), ATB_REPEAT, *COLLECTIVES])
+            op = canonical(str(step.op), _known_ops())
         except InputError as error:
             raise (step.at / "op").error(str(error)) from None
         if op in COPIES:
             return self._copy(step, op, rank, regions)
         _require_device(step)
-        if op in COLLECTIVES:
-            return self._collectives.plan(step, op, rank, regions), None
+        if op in distributed.NAMES:
+            return self._group_op(step, op, rank, regions), None
         runtime, hardware, count = self._runtime, self._runtime.devices[rank], len(step.inputs)
         layouts = [Layout.of(region, region.block.name) for region in regions]
         try:
@@ -143,11 +161,15 @@ class Planner:
         return work, lambda: reference.evaluate(graph, [region.array() for region in regions])
 
     def _scheduled(self, step: Step, kernel: ScheduledKernel, rank: int, regions: Sequence[Region]) -> Planned:
+        given, attributes = list(regions), step.attributes
+        devices = self._groups.devices(step, "kernel", rank) if kernel.takes_comm else ()
         try:
-            arguments = kernel.bind(
-                [TensorArgument(r.block, r.offset, r.nbytes, r.dtype) for r in regions], step.attributes
-            )
-        except InputError as error:
+            for at, parameter in enumerate(each for each in kernel.parameters if each.is_pointer):
+                if parameter.is_comm:
+                    group, attributes = self._groups.group(step, devices)
+                    given.insert(at, Region(group.context(devices.index(rank)), 0, (), UINT8))
+            arguments = launches.bound(kernel, given, attributes)
+        except (InputError, HcclError) as error:
             raise step.at.error(str(error)) from None
         options = LaunchOptions(step.blocks or 1)
         work = launches.scheduled_work(self._runtime.devices[rank], step.name, kernel, lambda: arguments, options)
@@ -168,6 +190,15 @@ class Planner:
             return work, None
         function = self._code.function(step.reference, step.at / "reference")
         return work, lambda: _users_reference(step, function, regions)
+
+
+def _moves(step: Step) -> bool:
+    """Whether it is a copy or a collective, which may well be given NaN."""
+    return step.op is not None and canonical(step.op, _known_ops()) in (*COPIES, *distributed.NAMES)
+
+
+def _known_ops() -> list[str]:
+    return [*COPIES, *operators(), ATB_REPEAT, *distributed.NAMES]
 
 
 def _require_device(step: Step) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cannsim_perf.dtypes import BOOL, Array, DType
+from cannsim_perf.dtypes import BOOL, INT32, INT64, Array, DType
 from cannsim_perf.errors import suggest
 from cannsim_perf.scenario import values
 from cannsim_perf.scenario.model import Init, Place, TensorSpec
+from cannsim_perf.scenario.routing import draw_routing, parse_routing
 
 _WORDS = {"rand": Init("rand"), "randn": Init("randn"), "arange": Init("arange"), "zeros": Init("constant", 0)}
 _CHUNK = 1 << 20  # Elements made at a time, to keep temporaries small.
@@ -56,8 +57,10 @@ def _limits(dtype: DType) -> tuple[int, int]:
 
 
 def _parse_mapping(given: dict[str, Any], dtype: DType, params: Mapping[str, Any], at: Place) -> Init:
+    if "routing" in given:
+        return Init("routing", parse_routing(given, params, at))
     if len(given) != 1:
-        raise at.error(f"found {len(given)} keys, needs one: randint or file")
+        raise at.error(f"found the keys {', '.join(map(str, given))}, needs randint, file, or routing with its own")
     ((kind, argument),) = given.items()
     at /= kind
     if kind == "file":
@@ -65,7 +68,7 @@ def _parse_mapping(given: dict[str, Any], dtype: DType, params: Mapping[str, Any
             raise at.error(f"found {argument!r}, needs the path of an .npy file; quote one that has {{rank}}")
         return Init("file", str(params.get(argument, argument)))
     if kind != "randint":
-        raise at.error(f"unknown key; {suggest(kind, ('randint', 'file'))}")
+        raise at.error(f"unknown key; {suggest(kind, ('randint', 'file', 'routing'))}")
     if not isinstance(argument, list) or len(argument) != 2:
         raise at.error(f"found {argument!r}, needs [low, high]")
     least, most = _limits(dtype)
@@ -79,6 +82,13 @@ def check_init(tensor: TensorSpec, folder: Path, ranks: int) -> None:
         raise (tensor.at / "init").error(f"arange would reach {last}, which {tensor.dtype} cannot hold")
     if tensor.init is not None and tensor.init.kind == "list" and len(tensor.init.argument) != last + 1:
         raise (tensor.at / "init").error(f"found {len(tensor.init.argument)} numbers, needs {last + 1}")
+    if tensor.init is not None and tensor.init.kind == "routing":
+        experts = tensor.init.argument.experts
+        if tensor.dtype not in (INT32, INT64) or len(tensor.shape) != 2 or tensor.shape[1] > experts:
+            raise (tensor.at / "init").error(
+                f"found {list(tensor.shape)} {tensor.dtype}; a routing needs int32 or int64 of the shape "
+                f"[tokens, top k], with k at most its {experts} experts"
+            )
     if tensor.init is not None and tensor.init.kind == "file":
         for rank in range(ranks if "{rank}" in tensor.init.argument else 1):
             _open(tensor, tensor.init.argument, folder, rank)
@@ -114,6 +124,9 @@ def fill(array: Array, tensor: TensorSpec, init: Init, folder: Path, seed: int, 
             array[...] = _open(tensor, init.argument, folder, rank)
         else:
             random = np.random.default_rng([seed, rank, zlib.crc32(tensor.name.encode())])
+            if init.kind == "routing":
+                draw_routing(array, init.argument, random)
+                return
             flat = array.reshape(-1)
             for start in range(0, flat.size, _CHUNK):
                 part = flat[start : start + _CHUNK]

@@ -58,8 +58,7 @@ class Player:
             runtime.hosts.run_ranks(self._host, scenario.ranks)
         for step in self._steps:
             for block in (self._regions[min(step.ranks)][tensor.name].block for tensor in step.outputs):
-                # A collective may by its nature leave some ranks' outputs as they are.
-                if self._works[min(step.ranks)][step].kind == "collective":
+                if self._works[min(step.ranks)][step].partial:
                     continue
                 if missing := world.hazards.never_written(block):
                     world.warnings[f"nothing writes {missing} of {block.name}"] = None
@@ -91,6 +90,9 @@ class Player:
             region = self._regions[rank][name]
             if tensor.init is not None:
                 world.hazards.mark_written(region.block)
+                region.block.stands_in = tensor.init.kind == "routing" or (
+                    tensor.init.kind == "file" and not tensor.dtype.is_float
+                )
                 region.block.fill_later = partial(_fill, region, tensor, tensor.init, scenario, rank)
                 if scenario.options.l2 == "warm" and region.on_device:
                     self.runtime.warm_l2(region)

@@ -42,7 +42,8 @@ def doubts(name: str, expected: Expected) -> list[str]:
     values, slack = expected
     if values.dtype.kind != "f" or not values.size:
         return []
-    if bad := values.size - np.count_nonzero(np.isfinite(values)):
+    # No slack at all marks an element that the step leaves as it is.
+    if bad := np.count_nonzero(~np.isfinite(values) & (True if slack is None else slack != 0)):
         return [
             f"{bad} of {values.size} elements of {name} are NaN or infinite, in the reference too, or never written"
         ]

@@ -18,7 +18,7 @@ from cannsim_perf.comm.settings import Settings
 from cannsim_perf.compat.acl.registry import export
 from cannsim_perf.compat.acl.state import AclState
 from cannsim_perf.dtypes import DType, Shape
-from cannsim_perf.errors import InputError
+from cannsim_perf.errors import InputError, suggest
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.codes import AclError, Code
 from cannsim_perf.runtime.memory import host_bytes
@@ -30,6 +30,8 @@ _ROOT_INFO_BYTES, _NAME_BYTES, _NOT_SET = 4108, 128, 0xFFFF_FFFF
 # The start of HcclCommConfig: its buffer size, deterministic flag, name and expansion mode.
 _CONFIG = struct.Struct("<24xII128s128xI")
 _CONFIG_MODES = (None, "HOST", "AI_CPU", "AIV")
+# The start of HcclA5OpResParam: rankId, rankDim and winSize. The addresses of windowsIn and windowsOut follow.
+_CONTEXT, _LISTED_WINDOWS = struct.Struct("<16xIIQ"), 64
 
 
 class _Comm(NamedTuple):
@@ -162,7 +164,7 @@ def _comm(state: AclState, handle: int) -> _Comm:
 @_hccl("HcclCommDestroy", "ptr")
 def destroy(state: AclState, handle: int) -> None:
     group, rank = _comm(state, handle)
-    group.release(rank, state.what())
+    group.release(rank, state.runtime.hosts.current.accessor(state.what()))
     state.drop(handle)
 
 
@@ -170,6 +172,34 @@ def destroy(state: AclState, handle: int) -> None:
 def comm_name(state: AclState, handle: int, address: int) -> None:
     name = _comm(state, handle).group.name.encode()[: _NAME_BYTES - 1] + b"\0"
     host_bytes(address, len(name))[...] = memoryview(name)
+
+
+@_hccl("HcomGetCommHandleByGroup", "text out:ptr")
+def comm_by_name(state: AclState, name: str | None) -> int:
+    """That of the current device."""
+    device = state.context().device
+    own = {comm.group.name: at for at, comm in state.each(_Comm) if comm.group.devices[comm.rank] == device}
+    if name not in own:
+        raise HcclError(HcclResult.E_PARA, f"device {device} has no communicator '{name}'; {suggest(name or '', own)}")
+    return own[name]
+
+
+@_hccl("HcclAllocComResourceByTiling", "ptr ptr ptr out:ptr")
+def allocate_windows(state: AclState, handle: int, stream: int, tiling: int) -> int:
+    """The tiling is not read: HCCL_BUFFSIZE alone sizes the windows."""
+    (group, rank), memory = _comm(state, handle), state.runtime.memory
+    if not stream:
+        raise HcclError(HcclResult.E_PTR, "the stream is null")
+    host_bytes(tiling, 1)
+    if state.stream(stream).queue.hardware.index != group.devices[rank]:
+        raise HcclError(HcclResult.E_PARA, f"rank {rank} needs a stream of device {group.devices[rank]}")
+    state.spend("host.malloc_us")
+    context = group.context(rank)
+    raw = context.backed(0, context.nbytes)
+    _CONTEXT.pack_into(raw.data, 0, rank, len(context.windows), context.windows[0][0].nbytes)
+    listed = [[memory.lend(window) for window in pair] for pair in context.windows[:_LISTED_WINDOWS]]
+    np.ndarray((2, _LISTED_WINDOWS), np.uint64, raw, _CONTEXT.size)[:, : len(listed)] = np.transpose(listed)
+    return memory.lend(context)
 
 
 @_hccl("HcclGetRankSize", "ptr out:uint")
@@ -218,7 +248,9 @@ def _submit(state: AclState, handle: int, stream: int, call: Call, source: int, 
         if on.queue.hardware.index != device or (region and not (region.on_device and region.block.device == device)):
             raise HcclError(HcclResult.E_PARA, f"rank {rank} needs its stream and its buffers on device {device}")
         regions.append(region)
-    on.submit(group.work(rank, state.calling[state.runtime.hosts.current], call, *regions)[0], state.site())
+    on.submit(
+        group.work(rank, state.calling[state.runtime.hosts.current], call, regions[0], regions[1])[0], state.site()
+    )
 
 
 @_hccl("HcclAllReduce", "ptr ptr uint64 int int ptr ptr")

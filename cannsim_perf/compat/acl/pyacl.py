@@ -30,7 +30,7 @@ def _bound(state: AclState, function: Function) -> Callable[..., Any]:
         if len(given) != len(kinds) and not (function.name == "aclInit" and not given):
             raise TypeError(f"acl.{function.python_name} takes {len(kinds)} arguments ({len(given)} given)")
         inputs = [
-            each and os.fspath(each) if kind == "text" else _integer(each)
+            each and os.fsdecode(each) if kind == "text" else _integer(each)
             for kind, each in zip(kinds, given, strict=False)
         ]
         code, results = function.call(state, inputs)

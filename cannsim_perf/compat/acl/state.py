@@ -86,6 +86,9 @@ class AclState:
             raise AclError(Code.PARAM_INVALID, f"{handle:#x} is not a live {name}")
         return thing
 
+    def each(self, kind: type[T]) -> list[tuple[int, T]]:
+        return [(handle, thing) for handle, thing in self._objects.items() if isinstance(thing, kind)]
+
     def drop(self, handle: int) -> None:
         del self._objects[handle]
 

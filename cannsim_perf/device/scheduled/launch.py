@@ -9,6 +9,7 @@ import simpy
 from cannsim_perf.device.blocks import run_blocks
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.device.scheduled.flags import CROSS_CORE_COUNT, Channel
+from cannsim_perf.device.scheduled.peers import PeerAccesses
 from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded
 from cannsim_perf.device.scheduled.races import GlobalRaces
 from cannsim_perf.device.scheduled.scalar import ScalarUnit
@@ -47,6 +48,7 @@ class Launch:
         self._usage = usage
         self._engine = hardware.world.engine
         self._races = GlobalRaces(hardware.world.hazards, usage.accessor)
+        self._peers = PeerAccesses(hardware.world.hazards, usage.accessor, hardware.index)
         self._running: dict[BlockPipes, simpy.Process] = {}
         self._timed_out = False
         self._most_waits: Counter[Channel] = Counter()
@@ -73,6 +75,7 @@ class Launch:
         del engine.blockers[self._waits]
         self._races.settle()
         self._usage.written = self._races.written
+        self._usage.learned = [self._peers.learned]
         for channel in () if self._timed_out else self.channels.values():
             self._check_leftover(channel, len(channel.tokens), self._most_waits[channel])
         self._check_counters()
@@ -80,7 +83,7 @@ class Launch:
     def _run_block(self, block: int, cores: tuple[Core, ...]) -> Steps:
         if self._timed_out:
             return
-        pipes = BlockPipes(self.hardware, cores, self._usage, block, self._races)
+        pipes = BlockPipes(self.hardware, cores, self._usage, block, self._races, self._peers)
         channels: dict[Hashable, Channel] = {}
         units = [ScalarUnit(self, pipes, core, channels) for core in pipes.cores]
         assert self._engine.active_process is not None

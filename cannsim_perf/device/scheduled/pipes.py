@@ -8,15 +8,21 @@ import simpy
 
 from cannsim_perf.device.assemble import Priced
 from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.effects import effect_of
 from cannsim_perf.device.executor import Executor, Frame
 from cannsim_perf.device.isa import BUFFERS, FIRST_WINDOW, SCRATCH
 from cannsim_perf.device.memory import Block
+from cannsim_perf.device.scheduled.control import ControlData
 from cannsim_perf.device.scheduled.flags import PipeClock, Set, Token, Wait
+from cannsim_perf.device.scheduled.peers import PeerAccesses
 from cannsim_perf.device.scheduled.races import GlobalRaces, LocalRaces, Use
+from cannsim_perf.device.transfers import Transfer
+from cannsim_perf.device.windows import PeerWindow
 from cannsim_perf.dtypes import Array
 from cannsim_perf.trace import NOBODY
 from hwmodels.cores import Core
 from hwmodels.engine import Steps
+from hwmodels.sharing import Route
 
 Place = tuple[Block, int]
 
@@ -32,11 +38,20 @@ Entry = tuple[int, Decoded | Set | Wait | PipeClock, Place | None]
 
 class BlockPipes(Executor):
     def __init__(
-        self, hardware: Hardware, cores: tuple[Core, ...], usage: Usage, block: int, races: GlobalRaces
+        self,
+        hardware: Hardware,
+        cores: tuple[Core, ...],
+        usage: Usage,
+        block: int,
+        races: GlobalRaces,
+        peers: PeerAccesses,
     ) -> None:
         super().__init__(hardware, cores, usage)
         self.block = block
         self.stopped = False
+        self.peers = peers
+        self.control = None if hardware.world.data else ControlData(hardware.world.chip)
+        self.polling: dict[int, str] = {}  # By lane, what for.
         self.clocks = {number: PipeClock(block) for number in self.lanes}
         self._entries: dict[int, deque[Entry]] = {number: deque() for number in self.lanes}
         self._processes: dict[int, simpy.Process] = {}
@@ -60,7 +75,7 @@ class BlockPipes(Executor):
             f"block {self.block} on {self.lanes[number].name} waits at {wait.site} for "
             f"{wait.channel.name} ({wait.channel.progress(wait.number)})"
             for number, wait in sorted(self._blocked.items())
-        ]
+        ] + [f"block {self.block} on {self.lanes[number].name} polls {what}" for number, what in self.polling.items()]
 
     def take(self, number: int, wait: Wait) -> Generator[simpy.Event, Any, Token]:
         """Wait on lane `number` until the token is there, and learn what its setter knew."""
@@ -72,14 +87,41 @@ class BlockPipes(Executor):
         self.clocks[number].join(token.clock)
         return token
 
-    def check(self, number: int, uses: list[Use], place: Place | None) -> None:
+    def check(self, number: int, uses: list[Use], place: Place | None, real: bool = True) -> None:
+        """`real` is whether the instruction is carried out, which without data few are."""
+        if self.control is not None:
+            self.control.wrote(uses, place, real)
         clock = self.clocks[number]
         clock.own[number] += 1
         for use in uses:
             if use.operand.slot < SCRATCH:
                 self._local.access(use, clock)
-            elif place is not None:
+            elif place is None:
+                continue
+            elif not isinstance(place[0], PeerWindow):
                 self._global.access(use, *place, clock)
+            elif use.write or use.instr.op == "copy":
+                self.peers.access(use, place[0], place[1], clock, real)
+            else:
+                self.peers.acquire(use, place[0], place[1], clock)
+
+    def _transfer(self, transfer: Transfer, place: Place, ready_ps: int, free_ps: int) -> simpy.Event:
+        block, base = place
+        if not isinstance(block, PeerWindow) or block.device == self.hardware.index:
+            lookup = self._look_up(transfer, Frame([], {transfer.slot: place}, []))
+            return self.hardware.memory_system.start(transfer, lookup, base, ready_ps, free_ps)
+        # A peer's window is reached in its HBM. A read's request has to get there first.
+        world, here = self.hardware.world, self.hardware.index
+        links, latency_ps = world.network.path(*((here, block.device) if transfer.write else (block.device, here)))
+        peer, wire = world.devices[block.device].npu, transfer.wire_bytes(base) / transfer.nbytes
+        route = Route((*((link, 1.0) for link in links), (peer.hbm, 1.0)), transfer.bytes_per_ps / wire)
+        first_data_ps = ready_ps + transfer.latency_ps + latency_ps * (1 if transfer.write else 2)
+        if transfer.write:
+            peer.l2_cache.invalidate(block, base, transfer.region.end)
+        self.usage.link_bytes += transfer.nbytes
+        self.usage.hbm_bytes += transfer.nbytes
+        start_ps = max(first_data_ps, free_ps + self.hardware.memory_system.gap_ps)
+        return world.over_links(route, transfer.nbytes, links, start_ps - self._engine.now_ps, self.usage)
 
     def memories(self, uses: list[Use], place: Place | None) -> list[tuple[Array, int]]:
         for use in uses:
@@ -111,14 +153,14 @@ class BlockPipes(Executor):
                 start = max(idle_from, ready)
                 end = start + duration
                 if transfer is not None and place is not None:
-                    lookup = self._look_up(transfer, Frame([], {transfer.slot: place}, []))
-                    yield self.hardware.memory_system.start(transfer, lookup, place[1], ready, lane.free_ps)
+                    yield self._transfer(transfer, place, ready, lane.free_ps)
                     if self.stopped:
                         return
                     end = self._engine.now_ps
-                    place[0].stale |= transfer.write and not world.data
                     world.on_progress()
-                self.check(number, uses, place)
+                if self.control is not None and self.control.steers(uses, place):
+                    effect = effect_of(instr)
+                self.check(number, uses, place, effect is not None)
                 if effect is not None:
                     effect(self.memories(uses, place))
                 lane.ready_ps, lane.free_ps = ready, end

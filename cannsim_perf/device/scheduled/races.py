@@ -86,10 +86,15 @@ class LocalRaces:
 
     def _mask(self, operand: Operand) -> Array:
         """Which bytes of each element have been written."""
-        slot, offset, shape, strides, dtype = operand
-        if slot not in self._written:
-            self._written[slot] = np.zeros(buffer_bytes(self._chip, BUFFERS[slot][1]), bool)
-        return np.ndarray((*shape, dtype.itemsize), bool, self._written[slot], offset, (*strides, 1))
+        if operand.slot not in self._written:
+            self._written[operand.slot] = np.zeros(buffer_bytes(self._chip, BUFFERS[operand.slot][1]), bool)
+        return byte_mask(self._written[operand.slot], operand)
+
+
+def byte_mask(marks: Array, operand: Operand) -> Array:
+    """Of a mark for each byte of a buffer, those of the operand's elements."""
+    _, offset, shape, strides, dtype = operand
+    return np.ndarray((*shape, dtype.itemsize), bool, marks, offset, (*strides, 1))
 
 
 def _encloses(use: Use, other: Use) -> bool:

@@ -5,13 +5,16 @@ from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from greenlet import getcurrent, greenlet
 
 from cannsim_perf.device import effects
 from cannsim_perf.device.isa import AIC, L0C, LANE, LANES, Instr, Operand
 from cannsim_perf.device.scheduled.flags import Channel, Set, Token, Wait
 from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded, Place
-from cannsim_perf.device.scheduled.races import uses_of
+from cannsim_perf.device.scheduled.races import Use, uses_of
+from cannsim_perf.device.windows import PeerWindow
+from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import Deadlock, InputError
 from hwmodels.chip import time_ps
 from hwmodels.engine import Steps
@@ -112,32 +115,78 @@ class ScalarUnit:
 
     def scalar(self, operand: Operand, place: Place | None, value: Any, site: str) -> Any:
         """Read one element, or write it if there is a `value`."""
-        write, world = value is not None, self.launch.hardware.world
+        write = value is not None
         instr = Instr(
             "set_value" if write else "get_value", self._number, (operand,) * write, (operand,) * (not write), site
         )
         self._count(site)
-        self._now_ps += self._issue_ps
-        if place is not None and (line := (place[0], place[1] // _SCALAR_LINE_BYTES)) not in self._lines:
-            self._lines.add(line)
-            self._now_ps += time_ps(self.chip, "scalar.gm_latency_ns")
+        self._now_ps += self._access_ps(place, write)
         if place is not None:
             self._pause(self._catch_up())  # Other cores may write global memory in the meantime.
             self._rereads = self._rereads + 1 if place == self._last_read and not write else 0
             self._last_read = place
             if self._rereads > _MOST_REREADS:
                 raise Deadlock(f"{site}: block {self.block} has read one element {_MOST_REREADS} times in a row")
-        if not (world.data or write) and (place is None or place[0].stale):
-            what = place[0].name if place else "UB"
-            raise InputError(f"{site}: get_value reads {what}, whose data --no-data skips; run with data")
-        uses = list(uses_of(instr))
-        self._pipes.check(self._number, uses, place)
-        self._informed.clear()
-        self._pipes.usage.instructions += 1
-        element = effects.view(operand, self._pipes.memories(uses, place))
+        (use,) = uses_of(instr)
+        element = self._elements(use, place)
+        self._done(use, place)
         if write:
             element[...] = value
         return element.item()
+
+    def poll(self, operand: Operand, window: PeerWindow, offset: int, value: Any, site: str) -> None:
+        """Read the elements again and again until all equal `value`, but wake only when one is written."""
+        place, pipes = (window, offset), self._pipes
+        (use,) = uses_of(Instr("wait_value", self._number, (), (operand,), site))
+        period_ps, spans = self._access_ps(place, write=False) or 1, use.spans(offset)
+
+        def lacking() -> int:
+            return int(np.count_nonzero(self._elements(use, place) != np.array(value).astype(operand.dtype.numpy)))
+
+        def reads() -> Steps:
+            yield from self._catch_up()
+            while (count := lacking()) or pipes.stopped:
+                pipes.polling[self._number] = (
+                    f"{window.name}, {spans}, at {site}: {count} of {operand.size} flags are not {value}"
+                )
+                yield window.watch(spans, self._engine.event())
+                # A flag that is raised and lowered between two reads is missed, as on hardware.
+                yield self._engine.after((self._now_ps - self._engine.now_ps) % period_ps)
+            pipes.polling.pop(self._number, None)
+
+        self._count(site)
+        self._now_ps += period_ps
+        self._pause(reads())
+        self._stall(self._engine.now_ps)
+        self._done(use, place)
+
+    def _access_ps(self, place: Place | None, write: bool) -> int:
+        """S keeps the lines of global memory that it has read, but not those of a window."""
+        hardware, time = self.launch.hardware, self._issue_ps
+        if place is None:
+            return time
+        block, line = place[0], (place[0], place[1] // _SCALAR_LINE_BYTES)
+        if isinstance(block, PeerWindow) or line not in self._lines:
+            self._lines.add(line)
+            time += time_ps(self.chip, "scalar.gm_latency_ns")
+        if isinstance(block, PeerWindow) and block.device != hardware.index:
+            time += hardware.world.network.path(hardware.index, block.device).latency_ps * (1 if write else 2)
+        return time
+
+    def _elements(self, use: Use, place: Place | None) -> Array:
+        control = self._pipes.control
+        if control is not None and not use.write and not control.holds(use, place):
+            what = f"{use.instr.op} reads {place[0].name if place else 'UB'}"
+            raise InputError(f"{use.instr.site}: {what}, whose data --no-data skips; run with data")
+        return effects.view(use.operand, self._pipes.memories([use], place))
+
+    def _done(self, use: Use, place: Place | None) -> None:
+        hardware, usage = self.launch.hardware, self._pipes.usage
+        self._pipes.check(self._number, [use], place)
+        self._informed.clear()
+        usage.instructions += 1
+        if place is not None and isinstance(place[0], PeerWindow) and place[0].device != hardware.index:
+            usage.link_bytes += use.operand.nbytes
 
     def _catch_up(self) -> Steps:
         yield self._engine.after(max(0, self._now_ps - self._engine.now_ps))

@@ -6,7 +6,7 @@ from typing import Literal, cast
 import numpy as np
 from pydantic import PositiveInt
 
-from cannsim_perf.dtypes import BF16, FP32, Array
+from cannsim_perf.dtypes import BF16, FP32, Array, DType
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang.graph import Window
 from cannsim_perf.lang.reference import Expected
@@ -25,6 +25,7 @@ from cannsim_perf.ops.operator import (
     register,
 )
 from cannsim_perf.ops.plan import Plan
+from cannsim_perf.ops.row_groups import RowGroups
 from cannsim_perf.ops.windows import narrowed
 
 
@@ -81,7 +82,7 @@ class Gelu(_Activation):
 
 
 @register
-class Swiglu(Operator):
+class Swiglu(RowGroups):
     """silu(gate) * up, of two inputs or of the two halves of one along `dim`."""
 
     name = "swiglu"
@@ -89,6 +90,17 @@ class Swiglu(Operator):
 
     dim: int = -1
     tile: PositiveInt | None = None
+
+    def input_names(self, inputs: Sequence[DType], outputs: Sequence[DType]) -> tuple[str, ...]:
+        return ("input", "group_list") if self.control(inputs) else self.inputs
+
+    def control(self, inputs: Sequence[DType]) -> int | None:
+        return 1 if len(inputs) == 2 and not inputs[1].is_float else None
+
+    def _operands(self, tensors: Sequence[Window]) -> Sequence[Window]:
+        if len(tensors) == 3 and tensors[1].dtype.is_float:
+            return tensors
+        return (*self._halves(tensors[0]), tensors[-1])
 
     def _halves(self, x: Window) -> list[Window]:
         need_rank(x, 1)
@@ -99,19 +111,28 @@ class Swiglu(Operator):
         return [narrowed(x, axis, start, half) for start in (0, half)]
 
     def check(self, *tensors: Window) -> None:
-        gate, up, out = tensors if len(tensors) == 3 else (*self._halves(tensors[0]), tensors[1])
+        gate, up, out = self._operands(tensors)
+        if self.control([each.dtype for each in tensors[:-1]]):
+            self.check_groups(tensors[0], tensors[1])
         for each in (gate, up, out):
             need_dtype(each, *FLOATS)
             need_shape(each, gate.shape)
 
     def schedule(self, plan: Plan, *tensors: Window) -> None:
-        windows = tensors if len(tensors) == 3 else (*self._halves(tensors[0]), tensors[1])
-        vector_loops.elementwise(plan, self._tile, (), windows, self.tile)
+        windows = self._operands(tensors)
+        rows = None if plan.control is None else self.bounds(plan.control, windows[0].shape[0])[-1]
+        if rows != 0:
+            used = [each if rows is None else narrowed(each, 0, 0, rows) for each in windows]
+            vector_loops.elementwise(plan, self._tile, (), used, self.tile)
 
     def _tile(self, gate: Tensor, up: Tensor, out: Tensor) -> None:
         out[...] = f.cast(activate("silu", f.cast(gate, FP32)) * f.cast(up, FP32), out.dtype)
 
     def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
-        gate, up = inputs if len(inputs) == 2 else np.split(inputs[0], 2, self.dim)
+        paired = len(inputs) == 2 and tensors[1].dtype.is_float
+        gate, up = inputs if paired else np.split(inputs[0], 2, self.dim)
+        if len(inputs) == 2 and not paired:
+            rows = self.expected_ends(inputs[1], len(gate))[-1]
+            gate, up = gate[:rows], up[:rows]
         values, slack = activated("silu", Expected(gate))
         return [Expected(values * up, np.abs(up) * (0 if slack is None else slack))]

@@ -7,28 +7,35 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveInt
 
-from cannsim_perf.dtypes import FP32, INT8, Array
+from cannsim_perf.dtypes import FP32, INT8, Array, DType
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang.graph import Window
 from cannsim_perf.lang.reference import Expected
 from cannsim_perf.lang.tensor import Tensor, elementwise
 from cannsim_perf.ops import vector_loops
-from cannsim_perf.ops.operator import FLOATS, Operator, need_dtype, need_rank, need_shape, register
+from cannsim_perf.ops.operator import FLOATS, need_dtype, need_rank, need_shape, register
 from cannsim_perf.ops.plan import Plan
+from cannsim_perf.ops.row_groups import RowGroups
 from cannsim_perf.ops.windows import reshaped
 
 _TINY = 1e-44  # Stands in for the largest magnitude of a row of zeros.
 
 
 @register
-class DynamicQuant(Operator):
+class DynamicQuant(RowGroups):
     name = "dynamic_quant"
+    inputs = ("input", "group_list?")
     outputs = ("out", "scale")
 
     tile: PositiveInt | None = None
 
+    def control(self, inputs: Sequence[DType]) -> int | None:
+        return 1 if len(inputs) == 2 else None
+
     def check(self, *tensors: Window) -> None:
-        x, out, scale = tensors
+        x, *group_list, out, scale = tensors
+        for each in group_list:
+            self.check_groups(x, each)
         need_rank(x, 1)
         need_dtype(x, *FLOATS)
         need_dtype(out, INT8)
@@ -37,13 +44,15 @@ class DynamicQuant(Operator):
         need_shape(scale, x.shape[:-1], (*x.shape[:-1], 1))
 
     def schedule(self, plan: Plan, *tensors: Window) -> None:
-        x, out, scale = tensors
-        rows, length = math.prod(x.shape[:-1]), x.shape[-1]
+        x, *_, out, scale = tensors
+        rows, length = self.bounds(plan.control, math.prod(x.shape[:-1]))[-1], x.shape[-1]
+        if not rows:
+            return
         if length:
             windows = [reshaped(x, rows, length, 1), reshaped(out, rows, length, 1), reshaped(scale, rows, 1, 1)]
             vector_loops.along_axis(plan, self._tile, (), windows, self.tile)
         else:
-            vector_loops.fill_zeros(plan, scale)
+            vector_loops.fill_zeros(plan, reshaped(scale, rows))
 
     def _tile(self, chunks: list[slice], x: Tensor, out: Tensor, scale: Tensor) -> None:
         kept = None if chunks[1:] else f.cast(f.load(x), FP32)
@@ -58,9 +67,10 @@ class DynamicQuant(Operator):
             out[:, chunk] = f.cast(values(chunk) / step, INT8)
 
     def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
-        x = inputs[0].astype(np.float64)
+        x = inputs[0][: self.expected_ends(inputs[1], len(inputs[0]))[-1]] if inputs[1:] else inputs[0]
+        x = x.astype(np.float64)
         scale = np.abs(x).max(-1, keepdims=True, initial=0) / 127
         exact = np.nan_to_num(x / scale)
         at_a_tie = np.abs(np.abs(exact - np.floor(exact)) - 0.5) < 1e-4
-        scale = scale.reshape(tensors[-1].shape)
+        scale = scale.reshape(x.shape[:-1] + tensors[-1].shape[x.ndim - 1 :])
         return [Expected(np.rint(exact), at_a_tie.astype(np.float32)), Expected(scale, FP32.eps * scale)]

@@ -59,12 +59,12 @@ class ReduceSum(Operator):
         runs = itertools.groupby(enumerate(x.shape), key=lambda each: each[0] in axes)
         groups = [(summed, math.prod(size for _, size in run)) for summed, run in runs]
         groups = groups if any(summed for summed, _ in groups) else [*groups, (True, 1)]
-        sizes, todo = [size for _, size in groups], [at for at, (summed, _) in enumerate(groups) if summed]
+        sizes, pending = [size for _, size in groups], [at for at, (summed, _) in enumerate(groups) if summed]
         # Neighbouring axes go together. Each other run of them takes a phase.
-        for at in todo:
+        for at in pending:
             outer, inner = math.prod(sizes[:at]), math.prod(sizes[at + 1 :])
             source = self._split(plan, reshaped(x, outer, sizes[at], inner))
-            x = reshaped(out, outer, 1, inner) if at == todo[-1] else plan.workspace(working, outer, 1, inner)
+            x = reshaped(out, outer, 1, inner) if at == pending[-1] else plan.workspace(working, outer, 1, inner)
             vector_loops.along_axis(plan, self._tile, (), [source, x], self.tile)
             sizes[at] = 1
 

@@ -65,3 +65,5 @@ hccl:
   aiv_step_us: {value: 1, unit: us, source: HCCL (one task), status: assumed}
   copy_gb_s: {value: 750, unit: GB/s, source: HCCL, status: assumed}
   reduce_gb_s: {value: 483, unit: GB/s, source: HCCL, status: assumed}
+moe:
+  row_ns: {value: 200, unit: ns, source: GUESS, status: assumed}

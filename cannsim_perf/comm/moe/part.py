@@ -1,0 +1,142 @@
+"""One rank's part in an MoE call, as its kernel sees it: the peers' windows, the flags, and its own cores."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cannsim_perf.comm.communicator import number_ranges
+from cannsim_perf.comm.moe.cores import VectorCores
+from cannsim_perf.comm.moe.layout import Sizes
+from cannsim_perf.comm.moe.tally import Tally
+from cannsim_perf.device.device import Usage
+from cannsim_perf.device.hazards import Clock, join
+from cannsim_perf.dtypes import Array
+from cannsim_perf.errors import InputError
+from cannsim_perf.runtime.buffers import Region
+from hwmodels.engine import Steps
+
+if TYPE_CHECKING:
+    from cannsim_perf.comm.moe.exchange import Exchange
+
+
+@dataclass(eq=False)
+class Meeting:
+    """One call of all ranks. None waits for the others to make it, but for their flags."""
+
+    number: int
+    sizes: Sizes
+    half: int
+    tally: Tally
+    calls: dict[int, str] = field(default_factory=dict)
+    states: dict[int, Callable[[], str]] = field(default_factory=dict)
+    clocks: dict[int, Clock] = field(default_factory=dict)  # What each rank had done before it.
+    inputs: dict[int, list[Array]] = field(default_factory=dict)  # Kept only to verify.
+    described: dict[int, Sizes] = field(default_factory=dict)
+    ended: int = 0
+
+    @cached_property
+    def all_clocks(self) -> Clock:
+        merged: Clock = {}
+        for clock in self.clocks.values():
+            join(merged, clock)
+        return merged
+
+
+class Part:
+    def __init__(self, exchange: "Exchange", meeting: Meeting, rank: int, usage: Usage, cores: VectorCores) -> None:
+        self.sizes = meeting.sizes
+        self.rank = rank
+        self.cores = cores
+        self.devices = exchange.group.devices
+        self.data = exchange.group.runtime.world.data
+        self.mailbox = exchange.mailboxes[self.sizes.op, meeting.half][rank]
+        self._exchange = exchange
+        self._meeting = meeting
+        self._usage = usage
+        self._world = exchange.group.runtime.world
+        self._start_ps = self._flags_ps = self._world.engine.now_ps
+
+    def slots(self, rank: int, shape: tuple[int, ...]) -> Array:
+        """A rank's slots in this call's half, as bytes. Combine's lie at its start and dispatch's at its end."""
+        window = self._exchange.window(rank)
+        half_bytes = len(window) // 2
+        start = 0 if self.sizes.op == "moe_combine" else half_bytes - self.sizes.dispatch_area_bytes
+        return np.ndarray(shape, np.uint8, window, self._meeting.half * half_bytes + start)
+
+    def control(self, region: Region) -> Array:
+        """A copy of a tensor that steers the kernel."""
+        block = region.block
+        if block.stale and not block.stands_in:
+            raise self.error(f"{block.name} depends on data that --no-data skips; give it an `init` with `routing`")
+        if block.stale:
+            note = f"with --no-data, {block.name} keeps the routing of its `init`, whatever step writes it"
+            self._exchange.group.runtime.ledger.notes[note] = None
+        return region.array().copy()
+
+    def expert_ids(self, region: Region) -> Array:
+        ids, experts = self.control(region), self.sizes.experts
+        ordered = np.sort(ids)
+        outside, repeated = (ids < 0) | (ids >= experts), ordered[:, 1:] == ordered[:, :-1]
+        for token in np.flatnonzero(outside.any(1) | repeated.any(1)):
+            needs = f"ids from 0 to {experts - 1}" if outside[token].any() else "each at most once; see `routing`"
+            raise self.error(
+                f"token {token} has the experts {ids[token].tolist()} in {region.block.name}, needs {needs}"
+            )
+        self._meeting.tally.expert_rows += np.bincount(ids.ravel(), minlength=experts)
+        return ids.astype(np.int64)
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self._meeting.calls[self.rank]} on rank {self.devices[self.rank]}: {message}")
+
+    def destinations(self, ranks: Array) -> dict[int, int]:
+        """How many of the rows for `ranks` go to each device."""
+        rows = np.bincount(ranks, minlength=self.sizes.ranks)
+        self._meeting.tally.rows[self.rank] += rows
+        return {device: count for device, count in zip(self.devices, rows.tolist(), strict=True) if count}
+
+    def post(self, rank: int, cells: Array, counts: Array | int, flight: bool) -> None:
+        """Raise flags in a rank's window: now, or with `flight` once they have got there."""
+        world, here, there = self._world, self.devices[self.rank], self.devices[rank]
+        landing_ps = world.engine.now_ps + (world.network.path(here, there)[1] if flight and here != there else 0)
+        if not self._exchange.mailboxes[self.sizes.op, self._meeting.half][rank].post(cells, counts, landing_ps):
+            world.hazards.report(
+                f"race on the window of rank {there}: {self._usage.accessor.what} overwrites rows that are not read "
+                "yet, as it is two calls ahead; a moe_dispatch between two of moe_combine keeps the ranks together",
+                ("window", self._exchange, there),
+            )
+
+    def wait(self, senders: Array) -> Steps:
+        """For the first flags of its own window, of which `senders` gives who raises each."""
+
+        def state() -> str:
+            lacking = np.unique(senders[~self.mailbox.raised[: len(senders)]])
+            return f", polling for flags of rank {number_ranges([self.devices[each] for each in lacking])}"
+
+        meeting = self._meeting
+        meeting.states[self.rank] = state
+        yield from self.cores.poll(self.mailbox.wait(len(senders)))
+        self._flags_ps = self._world.engine.now_ps
+        heard = [each for each in np.unique(senders).tolist() if each in meeting.clocks]
+        everyone = len(heard) == self.sizes.ranks
+        self._usage.learned = [meeting.all_clocks] if everyone else [meeting.clocks[each] for each in heard]
+
+    def read(self, region: Region) -> None:
+        self._world.hazards.access(self._usage.accessor, region.touch(write=False))
+
+    def wrote(self, region: Region, steers: bool = False) -> None:
+        """An output that `steers` later kernels is real also without data."""
+        self._world.hazards.access(self._usage.accessor, region.touch(write=True))
+        region.block.stale |= not (self.data or steers)
+
+    def end(self) -> None:
+        self._meeting.tally.add(self.rank, self._start_ps, self._flags_ps, self._world.engine.now_ps)
+
+
+def runs_of(ranks: Array) -> Iterator[tuple[int, Array]]:
+    """Each rank that occurs, with its positions."""
+    order = np.argsort(ranks, kind="stable")
+    found, firsts = np.unique(ranks[order], return_index=True)
+    return zip(found.tolist(), np.split(order, firsts[1:]), strict=False)
