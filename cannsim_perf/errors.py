@@ -79,5 +79,5 @@ _PACKAGE = os.path.dirname(__file__)
 _OURS = tuple(
     os.path.join(_PACKAGE, name, "") for name in ("ascendc", "compat", "lang", "runtime", "device", "study", "cli")
 )
-_OURS += tuple(os.path.join(_PACKAGE, name) for name in ("machine.py", "atb.py"))
+_OURS += tuple(os.path.join(_PACKAGE, name) for name in ("machine.py", "atb.py", "errors.py"))
 _NOT_THE_USERS = (*_OURS, "<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))

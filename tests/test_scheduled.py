@@ -324,8 +324,17 @@ def test_scalars_steer_a_kernel_with_or_without_data():
     assert out.tolist() == [1, 2, 3, 0]
     assert result.kernel_us == pytest.approx(1.2 + 0.015 + 2 * 0.121 + cycles_us(4 * 4), abs=1e-5)
     assert launch(body, *arrays, data=False)[0].kernel_us == result.kernel_us
+    seen = []
+
+    def through_ub(count):
+        tile = loaded(count)
+        ac.pipe_barrier()
+        seen.append(ac.get_value(tile[0]))
+
+    launch(through_ub, arrays[0], data=False)
+    assert seen == [3]
     with pytest.raises(InputError, match="get_value reads UB, whose data --no-data skips"):
-        launch(lambda count: ac.get_value(loaded(count)[0]), arrays[0], data=False)
+        launch(through_ub, arrays[0].astype(np.float32), data=False)
 
 
 def test_a_wrong_kernel_fails_against_its_reference_and_is_unchecked_without(tmp_path):

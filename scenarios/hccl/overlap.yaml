@@ -3,7 +3,7 @@ version: 1
 chip: 950PR
 ranks: 4
 options: {expansion_mode: AIV, l2: warm}  # Warm, or the first matmul alone would pay for the misses.
-params: {m: 4096, k: 1024, n: 1024}
+params: {m: 4096, k: 2048, n: 1024}
 tensors:
   a: {shape: [m, k], dtype: fp16, init: randn}
   b: {shape: [k, n], dtype: fp16, init: randn}

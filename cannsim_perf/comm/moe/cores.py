@@ -149,15 +149,14 @@ class VectorCores:
         self._log(name, row, rows, pace, start_ps, sending=bool(links))
 
     def _log(self, name: str, row: Row, rows: Array, pace: _Pace, start_ps: int, sending: bool) -> None:
-        """One bar for each pipe. The pipe on the side of the window also takes the waits for shared bandwidth."""
+        """One bar for each pipe. That on the side of the window includes latency and waits for bandwidth."""
         world, most = self._world, int(rows.max())
         span_ps = world.engine.now_ps - start_ps
-        held_up_ps = max(0, span_ps - pace.fill_ps - most * pace.period_ps) / most
-        sharing = "MTE3" if sending else "MTE2"
+        rows_ps = pace.busy_ps | {"MTE3" if sending else "MTE2": span_ps / most}
         for count in np.unique(rows[rows > 0]).tolist():
             alike = [self._cores[at] for at in np.flatnonzero(rows == count).tolist()]
-            for pipe, row_ps in pace.busy_ps.items():
-                if busy_ps := min(span_ps, round(count * (row_ps + held_up_ps * (pipe == sharing) * bool(row_ps)))):
+            for pipe, row_ps in rows_ps.items():
+                if busy_ps := min(span_ps, round(count * row_ps)):
                     label = world.trace.label(name, pipe, f"{count} in one bar")
                     for core in alike:
                         self._add(core, pipe, start_ps, start_ps + busy_ps, label)

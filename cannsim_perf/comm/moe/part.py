@@ -9,7 +9,7 @@ import numpy as np
 
 from cannsim_perf.comm.communicator import number_ranges
 from cannsim_perf.comm.moe.cores import VectorCores
-from cannsim_perf.comm.moe.layout import Sizes
+from cannsim_perf.comm.moe.layout import FLAG_BYTES, Sizes
 from cannsim_perf.comm.moe.tally import Tally
 from cannsim_perf.device.device import Usage
 from cannsim_perf.device.hazards import Clock, join
@@ -98,9 +98,12 @@ class Part:
         return {device: count for device, count in zip(self.devices, rows.tolist(), strict=True) if count}
 
     def post(self, rank: int, cells: Array, counts: Array | int, flight: bool) -> None:
-        """Raise flags in a rank's window: now, or with `flight` once they have got there."""
+        """Raise flags in a rank's window. They have come with their rows, or with `flight` are yet to get there."""
         world, here, there = self._world, self.devices[self.rank], self.devices[rank]
-        landing_ps = world.engine.now_ps + (world.network.path(here, there)[1] if flight and here != there else 0)
+        landing_ps = world.engine.now_ps
+        if flight and here != there:
+            landing_ps += world.network.path(here, there).latency_ps
+            self._usage.link_bytes += len(cells) * FLAG_BYTES
         if not self._exchange.mailboxes[self.sizes.op, self._meeting.half][rank].post(cells, counts, landing_ps):
             world.hazards.report(
                 f"race on the window of rank {there}: {self._usage.accessor.what} overwrites rows that are not read "
