@@ -1,8 +1,12 @@
 """What can go wrong. The command line exits with 2 on an InputError and with 1 on a Fault."""
 
+import contextlib
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 from hwmodels.errors import InputError, suggest
@@ -12,6 +16,7 @@ __all__ = [
     "Fault",
     "InputError",
     "RefusedCall",
+    "at_site",
     "call_path",
     "caller_error",
     "caller_site",
@@ -40,10 +45,25 @@ class Deadlock(Fault):
     """Nothing can happen any more, though work remains. The message lists who waits for what."""
 
 
+_site: ContextVar[str] = ContextVar("site", default="")
+
+
+@contextmanager
+def at_site(site: str) -> Iterator[None]:
+    """For a call that is made again later, on behalf of the user's line."""
+    token = _site.set(site)
+    try:
+        yield
+    finally:
+        _site.reset(token)
+
+
 def caller_site() -> str:
     """`file:line` of the nearest caller outside this package, for messages about the user's code."""
+    if site := _site.get():
+        return site
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PASSED_OVER):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
@@ -77,7 +97,9 @@ def call_path() -> str:
 _PACKAGE = os.path.dirname(__file__)
 # The shipped scenarios' kernels lie inside the package, but are a user's code.
 _OURS = tuple(
-    os.path.join(_PACKAGE, name, "") for name in ("ascendc", "compat", "lang", "runtime", "device", "study", "cli")
+    os.path.join(_PACKAGE, name, "")
+    for name in ("ascendc", "compat", "frontend", "lang", "runtime", "device", "study", "cli")
 )
 _OURS += tuple(os.path.join(_PACKAGE, name) for name in ("machine.py", "atb.py", "errors.py"))
+_PASSED_OVER = (*_OURS, contextlib.__file__)
 _NOT_THE_USERS = (*_OURS, "<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))

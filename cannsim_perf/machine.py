@@ -16,7 +16,7 @@ from cannsim_perf.comm.tensors import whole_numbers
 from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.dtypes import UINT8, Array, DType, Shape, parse_dtype
 from cannsim_perf.errors import InputError, caller_error, caller_site
-from cannsim_perf.lang.jit import JitKernel
+from cannsim_perf.frontend.jit import JitKernel
 from cannsim_perf.ops import distributed
 from cannsim_perf.ops.launch import Call, Layout, eager_work
 from cannsim_perf.ops.operator import canonical, make, operators
@@ -26,6 +26,7 @@ from cannsim_perf.runtime import graphs, launches
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.codes import AclError, Code
 from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.pypto_kernels import launchable
 from cannsim_perf.runtime.streams import HostEvent, HostStream
 from cannsim_perf.trace import PS_PER_US
 from hwmodels.chip import Chip
@@ -162,11 +163,7 @@ class Stream:
         elif blocks is not None:
             raise caller_error("a PyPTO kernel takes no blocks; its compiler decides")
         else:
-            graph, image = self._runtime.compile_kernel(kernel, regions, scalars)
-            for written in (regions[index] for index in graph.written_arguments()):
-                if any(other != written and other.overlaps(written) for other in regions):
-                    raise caller_error(f"{kernel.name} writes {written.block.name}, which another argument overlaps")
-            work = launches.compiled_work(self._hardware, kernel.name, image, regions)
+            work = launchable(self._runtime, self._hardware, kernel.name, kernel, regions, scalars).work
         self._stream.submit(work, caller_site())
 
     def op(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], /, **attributes: Any) -> None:
@@ -221,9 +218,7 @@ class Stream:
         return regions
 
     def record(self) -> Event:
-        event = HostEvent(self._runtime, f"the event recorded at {caller_site()}")
-        self._stream.record(event)
-        return Event(self._runtime, event)
+        return Event(self._runtime, self._stream.mark(f"the event recorded at {caller_site()}"))
 
     def wait(self, event: Event) -> None:
         """Hold this stream's later tasks until the event. The host goes on."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from cannsim_perf.compat.pypto import modules
 from cannsim_perf.dtypes import parse_dtype
+from cannsim_perf.frontend.jit import TensorType
 from cannsim_perf.lang import reference
-from cannsim_perf.lang.jit import TensorType
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.launches import compiled_work

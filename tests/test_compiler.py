@@ -145,11 +145,11 @@ def test_batches_broadcast_and_integers_drop_axes():
     assert not outcome.mismatches
 
 
-def test_assignment_uses_only_the_start_or_else_the_stop():
+def test_assignment_uses_only_the_start():
     def kernel(x, out):
         pypto.set_vec_tile_shapes(8, 8)
         out[1:, 0:] = x
-        out[:8, :16] = x
+        out[6:7, 8:] = x
 
     x = randn((2, 8))
     expected = zeros((8, 16))
@@ -217,7 +217,6 @@ def test_results_that_do_not_fit_ub_together_are_spilled():
         (([128, 128], [16, 1024], [64, 64]), (16, 16), "L1: it needs 786432 bytes, and L1 of the 910B2 has 524288"),
         (([16, 16], [16, 16], [16, 16]), (256, 256), "UB: it needs 262144 bytes, and UB of the 910B2 has 196608"),
         (([16, 16], [12, 12], [16, 16]), (16, 16), "the cube tile's k is 12, needs a multiple of 8"),
-        (([64, 64], [16, 16], [64, 64]), (16, 3), "last axis is 3, needs a multiple of 8"),
         (([64, 64], [16, 16], [64, 64]), (16,), "has 1 axes"),
     ],
 )
@@ -245,7 +244,8 @@ def test_a_tile_that_cannot_work_is_refused_with_its_line(cube, vec, message):
         (lambda x, h: pypto.matmul(x, x, pypto.DT_FP16, b_trans=True), "out_dtype must be fp32"),
         (lambda x, h: pypto.set_cube_tile_shapes([16, 24], [16, 16], [16, 16]), "L1 a multiple of L0"),
         (lambda x, h: pypto.conv(x), "pypto.conv is not supported"),
-        (lambda x, h: x * (x == 0), "comparisons, @, .* are not supported"),
+        (lambda x, h: x * (x == 0), "found fp32 and bool"),
+        (lambda x, h: x.__setitem__(np.s_[:4], x[:4]), r"PyPTO takes \[:4\] of 8 elements to start at -4"),
         (lambda x, h: pypto.add(x, x, 2), "found 3 operands, needs 2"),
         (lambda x, h: bool(x), "no truth value"),
     ],
@@ -253,6 +253,7 @@ def test_a_tile_that_cannot_work_is_refused_with_its_line(cube, vec, message):
 def test_a_wrong_call_is_refused_with_its_line(body, message):
     def kernel(x, h):
         pypto.set_cube_tile_shapes([16, 16], [16, 16], [16, 16])
+        pypto.set_vec_tile_shapes(8, 8)
         body(x, h)
 
     with pytest.raises(InputError, match=rf"test_compiler.py:\d+: .*{message}"):

@@ -121,7 +121,7 @@ def test_an_unwritten_workspace_is_a_fault():
     def kernel(y):
         pypto.set_vec_tile_shapes(8, 8)
         scratch = pypto.tensor([8, 8], pypto.DT_INT32, "scratch")
-        scratch[:4] = 1
+        scratch[0:4] = 1
         y[:] = scratch + 1
 
     m = Machine()

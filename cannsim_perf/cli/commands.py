@@ -76,6 +76,9 @@ def run(
 @app.command()
 def compare(
     scenario: arg.Scenario,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGS]...", help="For a .py program.", show_default=False)
+    ] = None,
     vary: arg.Vary = None,
     settings: arg.Settings = None,
     out: arg.Out = None,
@@ -86,7 +89,7 @@ def compare(
     no_plots: arg.NoPlots = False,
     full: arg.Full = False,
 ) -> None:
-    """Run variants side by side; by default dual-dst off and on."""
+    """Run variants of a scenario or a .py program side by side; by default dual-dst off and on."""
     from cannsim_perf.study import runs
 
     comparison = runs.compare(
@@ -100,6 +103,7 @@ def compare(
         plots=not no_plots,
         save_outputs=save_outputs,
         progress=True,
+        arguments=arguments or (),
     )
     _finish(comparison, json)
 

@@ -45,6 +45,7 @@ def lower_matmul(draft: Draft, tile: Tile, a: Operand, b: Operand, bias: list[Op
                             tile.site,
                             accumulate=not first,
                             hf32=attrs.get("hf32", False),
+                            options=(("ties", attrs["ties"]),) if "ties" in attrs else (),
                             unit_flag=target.unit_flag and (first or last),
                         )
                     )

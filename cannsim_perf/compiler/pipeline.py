@@ -61,7 +61,7 @@ def _compile_tiles(tiles: list[Tile], signature: Signature, target: Target) -> P
 
 
 def _notes(graph: Graph, needed: list[Node], target: Target) -> list[str]:
-    notes, kept = [], set(needed)
+    notes, kept = list(graph.notes), set(needed) | graph.optional
     if dropped := [node for node in graph.nodes if node not in kept]:
         notes.append(f"the result of the {dropped[-1].op} at {dropped[-1].site} is never written, and is dropped")
     sources = (each for node in needed if node.op not in ("matmul", "write") for each in node.inputs)

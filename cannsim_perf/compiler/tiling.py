@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cannsim_perf.compiler.tiles import Part, Tile, store
-from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL
+from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL, UB0, tile_layout
 from cannsim_perf.dtypes import Shape, round_up
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang.graph import CubeTiles, Graph, Node, Scalar, Slice, Storage, Value, Window
 from hwmodels.chip import Chip, buffer_bytes
 
 MAX_TILES = 1_000_000
+_COPY_TILE = (32, 256)
 WHOLE_TILE_OPS = ("reduce_sum", "reduce_max", "top_indices", "gather", "causal_mask")
 
 Cuts = list[list[int]]  # For each axis, where its tiles begin, and then its size.
@@ -89,7 +90,7 @@ class _Tiler:
     def tile(self, node: Node) -> None:
         if node.op == "matmul":
             self._matmul(node)
-        elif node.op in WHOLE_TILE_OPS:
+        elif node.op in WHOLE_TILE_OPS and node.whole_axis is None:
             self._whole(node)
         elif node.target is not None:
             self._write(node, node.target)
@@ -175,7 +176,7 @@ class _Tiler:
         return rows, columns
 
     def _vector(self, node: Node) -> None:
-        tile = _vec_tile(node)
+        tile, axis = self._fitting(node), node.whole_axis
         inputs: list[Value | Scalar] = []
         for each in node.inputs:
             inputs.append(self._vector_input(node, tile, each, inputs) if isinstance(each, Slice) else each)
@@ -183,9 +184,32 @@ class _Tiler:
         attrs = tuple(node.attrs.items())
         made = {}
         for starts, sizes in _boxes(cuts):
-            sources = [self._source(e, starts, sizes) if isinstance(e, Window | Slice) else e for e in inputs]
+            sources = [
+                self._source(each, starts, sizes if axis is None else _with(sizes, axis, each.shape[axis]))
+                if isinstance(each, Window | Slice)
+                else each
+                for each in inputs
+            ]
             made[starts] = Tile(node.op, sources, sizes, node.dtype, node.site, attrs)
         self._keep(node, cuts, made)
+
+    def _fitting(self, node: Node) -> Shape:
+        """With an axis that cannot be cut, the tile shrinks on the others until its operands fit half of UB."""
+        tile, axis = _vec_tile(node), node.whole_axis
+        if axis is None:
+            return tile
+        tile = _with(tuple(map(min, tile, node.shape)), axis, node.shape[axis])
+        operands = [node.whole(), *(each for each in node.inputs if isinstance(each, Window | Slice))]
+
+        def needed_bytes() -> int:
+            shapes = ((_with(tuple(map(min, tile, e.shape)), axis, e.shape[axis]), e.dtype) for e in operands)
+            return sum(tile_layout(UB0, shape, dtype)[1] for shape, dtype in shapes)
+
+        for other in range(len(tile)):
+            least = BLOCK_BYTES // node.dtype.itemsize if other == len(tile) - 1 else 1
+            while other != axis and tile[other] > least and needed_bytes() > buffer_bytes(self._chip, "UB") // 2:
+                tile = _with(tile, other, round_up(tile[other] // 2, least))
+        return tile
 
     def _whole(self, node: Node) -> None:
         """An operation whose inputs are not laid out like its result, and so is not cut."""
@@ -204,7 +228,14 @@ class _Tiler:
         # All tiles that share an on-chip input run on one core, which would serialise a broadcast.
         shared = any(own == 1 and size > step for own, size, step in zip(value.shape, node.shape, tile, strict=True))
         chained = any(isinstance(other, Slice) and self._staggered(value, other) for other in others)
-        if shared or chained or (value.node.op == "matmul" and not self._mixed):
+        divided = node.whole_axis is not None and self._inner_cuts(value)[node.whole_axis]
+        if (
+            shared
+            or chained
+            or divided
+            or value.node.scope != node.scope
+            or (value.node.op == "matmul" and not self._mixed)
+        ):
             return self._in_memory(value)
         return value
 
@@ -231,6 +262,8 @@ class _Tiler:
     def _write(self, node: Node, target: Window) -> None:
         source = node.inputs[0]
         assert isinstance(source, Window | Slice)
+        if isinstance(source, Slice) and source.node.scope != node.scope:
+            source = self._in_memory(source)
         # FIX cannot start inside a fractal, so a vector core has to trim such a copy. A copy within
         # one tensor must read, as a step of its own, before it writes.
         if (
@@ -238,7 +271,7 @@ class _Tiler:
             if isinstance(source, Window)
             else source.node.op == "matmul" and source.starts[-1] % FRACTAL
         ):
-            copy = Node("dup", (source,), node.shape, node.dtype, node.site, node.vec_tile)
+            copy = Node("dup", (source,), node.shape, node.dtype, node.site, node.vec_tile, scope=node.scope)
             self._vector(copy)
             source = copy.whole()
         cuts = self._cut(node, _vec_tile(node) if isinstance(source, Window) else node.shape, [source])
@@ -250,17 +283,16 @@ class _Tiler:
         )
 
 
+def _with(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def _vec_tile(node: Node) -> Shape:
-    tile, rank = node.vec_tile, len(node.shape)
-    if tile is None:
-        raise InputError(f"{node.site}: call set_vec_tile_shapes before this {node.op}")
-    if len(tile) < rank:
-        raise InputError(
-            f"{node.site}: the vector tile {list(tile)} has {len(tile)} axes, "
-            f"but this {node.op} of shape {list(node.shape)} needs {rank}"
-        )
-    _check_aligned(node, "the vector tile's last axis", tile[-1], node.shape[-1], BLOCK_BYTES // node.dtype.itemsize)
-    return tile[-rank:]
+    """An operation that is a step of another may differ from it in rank and dtype, and a mere copy needs no tile."""
+    tile, rank = node.vec_tile or _COPY_TILE, len(node.shape)
+    *outer, last = (1,) * (rank - len(tile)) + tile[-rank:]
+    values = (node, *(each for each in node.inputs if isinstance(each, Window | Slice)))
+    return (*outer, round_up(last, BLOCK_BYTES // max(each.dtype.itemsize for each in values)))
 
 
 def _check_aligned(node: Node, what: str, step: int, size: int, multiple: int) -> None:

@@ -11,7 +11,7 @@ from cannsim_perf.device.assemble import Assembler
 from cannsim_perf.device.hazards import Accessor, Clock, Hazards
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.transfers import MemorySystem
-from cannsim_perf.dtypes import round_up
+from cannsim_perf.dtypes import Array, round_up
 from cannsim_perf.errors import InputError
 from cannsim_perf.trace import Trace
 from hwmodels.chip import Chip
@@ -100,14 +100,14 @@ class Hardware:
     def memory_system(self) -> MemorySystem:
         return MemorySystem(self.world.chip, self.npu, self.world.share)
 
-    def allocate(self, nbytes: int, name: str, page_bytes: int = 1) -> Block:
+    def allocate(self, nbytes: int, name: str, page_bytes: int = 1, array: Array | None = None) -> Block:
         taken = round_up(nbytes, page_bytes)
         if taken > self.capacity_bytes - self.used_bytes:
             raise InputError(
                 f"{name} needs {taken} bytes of HBM, and device {self.index} has "
                 f"{self.capacity_bytes - self.used_bytes} of {self.capacity_bytes} free"
             )
-        block = Block(nbytes, "device", name, self.index)
+        block = Block(nbytes, "device", name, self.index, array)
         self._taken[block] = taken
         self.used_bytes += taken
         return block

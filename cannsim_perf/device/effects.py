@@ -77,7 +77,9 @@ def _mmad(instr: Instr) -> Effect:
     def widen(operand: Operand, memories: Memories) -> Array:
         tile = view(operand, memories)
         if instr.hf32:
-            rounded = ((tile.view(np.uint32) + np.uint32(1 << 12)) & np.uint32(0xFFFF_E000)).view(np.float32)
+            bits = tile.view(np.uint32)
+            half = np.uint32(1 << 12) - (~bits >> 13 & 1) * np.uint32(("ties", "even") in instr.options)
+            rounded = ((bits + half) & np.uint32(0xFFFF_E000)).view(np.float32)
             return np.where(np.isfinite(tile), rounded, tile)
         if operand.strides[0] < operand.strides[1]:
             return _widened(tile.T).astype(wide, copy=False).T
@@ -107,18 +109,20 @@ def _widened(tile: Array) -> Array:
 def _vector(instr: Instr) -> Effect:
     out, op, sources = instr.outs[0], VECTOR_OPS[instr.op], instr.sources()
     # A scalar register holds the operand's type, so a scalar is rounded to it first.
-    like = (sources or [out])[-1].dtype.numpy
+    like = (out if instr.op in ("where", "scatter") or not sources else sources[-1]).dtype.numpy
     with np.errstate(over="ignore"):
         ins = [each if isinstance(each, Operand) else _widened(np.array(each).astype(like)) for each in instr.ins]
     compute = partial(op.compute, **dict(instr.options)) if instr.options else op.compute
     if op.reduces:
         axes = tuple(axis for axis, size in enumerate(out.shape) if size < sources[0].shape[axis])
         compute = partial(compute, axis=axes, keepdims=True)
-    elif instr.op == "cast":
+    elif instr.op in ("cast", "bitcast"):
         compute = partial(compute, dtype=out.dtype)
 
+    widened = np.asarray if op.raw else _widened
+
     def vector(memories: Memories) -> None:
-        values = [_widened(view(each, memories)) if isinstance(each, Operand) else each for each in ins]
+        values = [widened(view(each, memories)) if isinstance(each, Operand) else each for each in ins]
         view(out, memories)[...] = compute(*values)
 
     return vector

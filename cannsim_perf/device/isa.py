@@ -115,7 +115,7 @@ class Instr:
     accumulate: bool = False  # An mmad adds to L0C instead of overwriting it.
     relu: bool = False  # Of a fixpipe.
     hf32: bool = False  # An mmad rounds its fp32 inputs to 10 bits of fraction, and runs faster.
-    options: tuple[tuple[str, Any], ...] = ()  # Of a vector operation.
+    options: tuple[tuple[str, Any], ...] = ()  # Of a vector operation, or how hf32 rounds.
     unit_flag: bool = False
     region: Operand | None = None  # The part of global memory that L2 is asked about, if not the operand.
 

@@ -1,11 +1,13 @@
 """The vector instructions: what each computes, and which chip figures price it."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cannsim_perf.dtypes import BOOL, Array, DType
+from cannsim_perf.device.rounding import cast, whole_number
+from cannsim_perf.dtypes import Array, DType
 
 
 class VectorOp(NamedTuple):
@@ -19,18 +21,7 @@ class VectorOp(NamedTuple):
     floats_only: bool = False
     reduces: bool = False  # Over the axes on which its output has one element.
     sorts: bool = False
-
-
-def _cast(values: Array, dtype: DType, truncate: bool = False) -> Array:
-    """From floating point to an integer, round to the nearest even or truncate, and saturate."""
-    if dtype.is_float or dtype is BOOL or values.dtype.kind != "f":
-        return values
-    limits = np.iinfo(dtype.numpy)
-    whole = np.nan_to_num((np.trunc if truncate else np.rint)(values.astype(np.float64)))
-    # The largest 64-bit integers are no floats, so they are put in afterwards.
-    result: Array = np.clip(whole, limits.min, np.nextafter(limits.max + 1.0, 0)).astype(dtype.numpy)
-    result[whole >= limits.max] = limits.max
-    return result
+    raw: bool = False  # It takes its operands' bits, not their values.
 
 
 def _erf(x: Array) -> Array:
@@ -39,6 +30,47 @@ def _erf(x: Array) -> Array:
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
     result: Array = np.copysign(1 - series * np.exp(-x * x), x)
     return result
+
+
+def _erfc(x: Array) -> Array:
+    """A Chebyshev fit in 1 / (1 + x / 2), with a relative error of 1.2e-7 that keeps the far tail."""
+    size = np.abs(x.astype(np.float64))
+    t = 1 / (1 + size / 2)
+    tail = t * np.exp(np.polyval(_ERFC_FIT, t) - size * size)
+    return np.asarray(np.where(x < 0, 2 - tail, tail))
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if np.result_type(base, exponent).kind == "f":
+        return np.asarray(np.power(base, exponent))
+    reciprocal = np.where(np.abs(base) == 1, np.power(base, np.abs(exponent)), 0)
+    return np.where(exponent < 0, reciprocal, np.power(base, np.abs(exponent)))
+
+
+def _position(find: Callable[..., Array], values: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    return find(values, axis[0], keepdims=keepdims)
+
+
+def _scatter(values: Array, indices: Array, source: Array, axis: int, reduce: str | None) -> Array:
+    result = values.copy()
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
+    places[axis] = _within(indices, values.shape[axis])
+    if reduce is None:
+        result[tuple(places)] = source
+    else:
+        {"add": np.add, "multiply": np.multiply}[reduce].at(result, tuple(places), source)
+    return result
+
+
+def _within(indices: Array, size: int) -> Array:
+    """As in PyTorch, a negative index counts from the end. On hardware, one outside gives arbitrary data."""
+    signed = indices.astype(np.int64)
+    inside: Array = (signed + size * (signed < 0)).clip(0, size - 1)
+    return inside
+
+
+def _bitcast(values: Array, dtype: DType) -> Array:
+    return np.ascontiguousarray(values).view(dtype.numpy)
 
 
 def _tree_sum(values: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
@@ -60,9 +92,13 @@ def _causal_mask(scores: Array, diagonal: int) -> Array:
     return np.where(np.tri(scores.shape[-2], scores.shape[-1], diagonal, dtype=bool), scores, -np.inf)
 
 
-def _gather(values: Array, indices: Array) -> Array:
-    return np.take_along_axis(values, indices.clip(0, values.shape[-1] - 1), -1)
+def _gather(values: Array, indices: Array, axis: int = -1) -> Array:
+    return np.take_along_axis(values, _within(indices, values.shape[axis]), axis)
 
+
+# From Numerical Recipes, section 6.2.
+_ERFC_FIT = [0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807]
+_ERFC_FIT += [-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223]
 
 _BINARY, _UNARY, _EXP = {"binary": 1}, {"unary": 1}, {"exp": 1}
 
@@ -78,7 +114,7 @@ VECTOR_OPS = {
     "relu": VectorOp(lambda x: np.maximum(x, 0), _UNARY),
     "dup": VectorOp(np.asarray, _UNARY),
     "transpose": VectorOp(np.asarray, {"unary": 2}),  # Its operand is the transposed view.
-    "cast": VectorOp(_cast, _UNARY),
+    "cast": VectorOp(cast, _UNARY),
     "exp": VectorOp(np.exp, _EXP, floats_only=True),
     "log": VectorOp(np.log, _EXP, floats_only=True),
     "sqrt": VectorOp(np.sqrt, _EXP, floats_only=True),
@@ -90,4 +126,35 @@ VECTOR_OPS = {
     "reduce_sum": VectorOp(_tree_sum, _BINARY, reduces=True),
     "reduce_max": VectorOp(np.max, _BINARY, reduces=True),
     "reduce_min": VectorOp(np.min, _BINARY, reduces=True),
+}
+
+# PyPTO's further operations. No timing of them is published: the steps are those of a usual implementation.
+_POLYNOMIAL, _LOG_BASED = {"unary": 8, "binary": 7}, {"unary": 2, "binary": 2, "exp": 2}
+_SELECTING, _DIVIDING = {"binary": 2}, {"div": 1, "unary": 2, "binary": 2}
+_FURTHER: list[tuple[Mapping[str, int], dict[str, Callable[..., Any]]]] = [
+    (_UNARY, {name: partial(whole_number, rounding=name) for name in ("rint", "round", "floor", "ceil", "trunc")}),
+    (_UNARY, {"bitwise_not": np.invert, "iota": lambda start, size: start + np.arange(size)}),
+    (_BINARY, {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}),
+    (_BINARY, {"gt": np.greater, "ge": np.greater_equal, "bitwise_and": np.bitwise_and, "bitwise_or": np.bitwise_or}),
+    (_BINARY, {"bitwise_left_shift": np.left_shift, "bitwise_right_shift": np.right_shift}),
+    (_SELECTING, {"where": np.where, "logical_and": np.logical_and, "logical_not": np.logical_not}),
+    (_SELECTING, {"isnan": np.isnan, "isfinite": np.isfinite, "signbit": np.signbit}),
+    ({"binary": 4}, {"bitwise_xor": np.bitwise_xor, "sign": np.sign, "copysign": np.copysign}),
+    ({"exp": 1, "unary": 1}, {"log2": np.log2, "log10": np.log10, "log1p": np.log1p, "expm1": np.expm1}),
+    ({"exp": 1, "unary": 3, "div": 1}, {"sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh, "atanh": np.arctanh}),
+    (_LOG_BASED, {"asinh": np.arcsinh, "acosh": np.arccosh, "pow": _power, "hypot": np.hypot}),
+    (_POLYNOMIAL, {"sin": np.sin, "cos": np.cos, "asin": np.arcsin, "acos": np.arccos}),
+    (_POLYNOMIAL | {"div": 1}, {"tan": np.tan, "atan": np.arctan, "atan2": np.arctan2}),
+    (_POLYNOMIAL | {"div": 1, "exp": 1}, {"erfc": _erfc}),
+    (_DIVIDING, {"fmod": np.fmod, "remainder": np.remainder, "ceil_div": lambda a, b: a // b + (a % b != 0)}),
+    ({"div": 8, "binary": 24}, {"gcd": np.gcd}),
+    ({"binary": 8}, {"cumsum": np.cumsum, "cumprod": np.cumprod}),
+    ({"reduce": 1, "unary": 1}, {"scatter": _scatter}),
+]
+VECTOR_OPS |= {name: VectorOp(compute, steps) for steps, table in _FURTHER for name, compute in table.items()}
+VECTOR_OPS |= {
+    "bitcast": VectorOp(_bitcast, _UNARY, raw=True),
+    "reduce_prod": VectorOp(np.prod, _BINARY, reduces=True),
+    "argmax": VectorOp(partial(_position, np.argmax), _SELECTING, reduces=True),
+    "argmin": VectorOp(partial(_position, np.argmin), _SELECTING, reduces=True),
 }

@@ -39,6 +39,11 @@ class Window(NamedTuple):
     def dtype(self) -> DType:
         return self.storage.dtype
 
+    @property
+    def is_dense(self) -> bool:
+        wanted = dense_strides(self.shape)
+        return all(size <= 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted, strict=True))
+
     def part(self, starts: Shape, shape: Shape) -> "Window":
         offset = self.offset
         for start, stride in zip(starts, self.strides, strict=True):
@@ -104,6 +109,8 @@ class Node:
     vec_tile: Shape | None
     attrs: dict[str, Any] = field(default_factory=dict)
     target: Window | None = None
+    whole_axis: int | None = None
+    scope: int = 0  # Values pass between scopes through global memory.
 
     def whole(self) -> Slice:
         rank = len(self.shape)
@@ -120,13 +127,19 @@ class Graph:
     # The tile shapes in force while recording.
     vec_tile: Shape | None = None
     cube_tiles: CubeTiles | None = None
+    scope: int = 0
+    notes: dict[str, None] = field(default_factory=dict)
+    unmodelled: dict[str, None] = field(default_factory=dict)  # Options that change nothing here.
+    # The elements that steered the recording, by argument and position.
+    steering: dict[tuple[int, int], Scalar] = field(default_factory=dict)
+    optional: set[Node] = field(default_factory=set)  # Made in case they are needed, not by the user.
 
     def add_storage(self, name: str, shape: Shape, dtype: DType) -> Storage:
         self.storages.append(Storage(len(self.storages), name, shape, dtype))
         return self.storages[-1]
 
     def add(self, op: str, inputs: tuple[Value | Scalar, ...], shape: Shape, dtype: DType, **attrs: Any) -> Node:
-        self.nodes.append(Node(op, inputs, shape, dtype, caller_site(), self.vec_tile, attrs))
+        self.nodes.append(Node(op, inputs, shape, dtype, caller_site(), self.vec_tile, attrs, scope=self.scope))
         return self.nodes[-1]
 
     def written_arguments(self) -> set[int]:
@@ -145,10 +158,6 @@ def recording(graph: Graph) -> Iterator[None]:
         yield
     finally:
         _recording.reset(token)
-
-
-def is_recording() -> bool:
-    return _recording.get() is not None
 
 
 def current_graph() -> Graph:

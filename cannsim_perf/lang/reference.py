@@ -6,22 +6,14 @@ tight for small elements and fair after cancellation.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cannsim_perf.dtypes import FP32, FP64, Array, DType
+from cannsim_perf.lang.formulas import MOVING, SUMMING, evaluated
 from cannsim_perf.lang.graph import Graph, Node, Slice, Storage, Value, Window
-
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b: a + b,
-    "sub": lambda a, b: a - b,
-    "mul": lambda a, b: a * b,
-    "div": lambda a, b: a / b,
-    "neg": lambda a: -a,
-    "dup": lambda a: a,
-}
 
 
 class Expected(NamedTuple):
@@ -98,21 +90,28 @@ class _Evaluator:
             return Expected(_at(self._memory[value.storage], value), None if slack is None else _at(slack, value))
         values, slack = self._results[value.node]
         box = tuple(slice(start, start + size) for start, size in zip(value.starts, value.sizes, strict=True))
-        shape = value.shape
-        return Expected(values[box].reshape(shape), None if slack is None else slack[box].reshape(shape))
+        order = [axis for axis in value.axes if axis is not None]
+        order += [axis for axis in range(len(box)) if axis not in order]
+
+        def seen(array: Array) -> Array:
+            return array[box].transpose(order).reshape(value.shape)
+
+        return Expected(seen(values), None if slack is None else seen(slack))
 
     def run(self, node: Node) -> None:
+        tensors = [each for each in node.inputs if isinstance(each, Window | Slice)]
+        like = node.dtype if node.op in ("where", "scatter") or not tensors else tensors[-1].dtype
         inputs = [
             self.read(each)
             if isinstance(each, Window | Slice)
-            else Expected(widened(np.array(each).astype(node.dtype.numpy), node.dtype))
+            else Expected(widened(np.array(each).astype(like.numpy), like))
             for each in node.inputs
         ]
         if node.target is not None:
             self._write(node.target, inputs[0])
         else:
-            result = _matmul(node, *inputs) if node.op == "matmul" else _elementwise(node, inputs)
-            self._results[node] = _rounded(result, node.dtype)
+            result = _matmul(node, *inputs) if node.op == "matmul" else _vector(node, inputs)
+            self._results[node] = _rounded(result, node.dtype, exact=node.op in MOVING)
         for each in node.inputs:
             if isinstance(each, Slice) and self._last_reader[each.node] is node:
                 self._results.pop(each.node, None)
@@ -131,37 +130,53 @@ def _at(memory: Array, window: Window) -> Array:
     return np.ndarray(window.shape, memory.dtype, memory, window.offset * size, [s * size for s in window.strides])
 
 
-def _matmul(node: Node, a: Expected, b: Expected) -> Expected:
+def _matmul(node: Node, a: Expected, b: Expected, bias: Expected | None = None) -> Expected:
     def oriented(operand: Expected, transposed: bool) -> Expected:
-        if not transposed:
-            return operand
-        return Expected(operand.values.mT, None if operand.slack is None else operand.slack.mT)
+        values, slack = operand
+        if node.attrs.get("hf32"):
+            slack = np.abs(values) * np.float32(2**-10) + (0 if slack is None else slack)
+        return Expected(values.mT, None if slack is None else slack.mT) if transposed else Expected(values, slack)
 
-    return product(oriented(a, node.attrs["a_trans"]), oriented(b, node.attrs["b_trans"]))
+    values, slack = product(oriented(a, node.attrs["a_trans"]), oriented(b, node.attrs["b_trans"]))
+    if bias is not None:
+        values = values + bias.values
+        if slack is not None:
+            slack = slack + np.abs(bias.values) * 8 * FP32.eps + (0 if bias.slack is None else bias.slack)
+    return Expected(np.maximum(values, 0) if node.attrs.get("relu") else values, slack)
 
 
-def _elementwise(node: Node, inputs: list[Expected]) -> Expected:
-    function = _ELEMENTWISE[node.op]
+def _vector(node: Node, inputs: list[Expected]) -> Expected:
+    """Each input is moved by its slack to see how far the result follows."""
     exact = [each.values for each in inputs]
-    values = function(*exact)
-    if values.shape != node.shape:
-        values = np.broadcast_to(values, node.shape)
-    slack = None
+    values, slack = evaluated(node, exact), None
     for index, each in enumerate(inputs):
-        if each.slack is not None:
-            moved = function(*exact[:index], each.values + each.slack, *exact[index + 1 :])
-            change = np.abs(moved - values)
-            if node.op == "div":  # Not linear, so the other direction may move it further.
-                moved = function(*exact[:index], each.values - each.slack, *exact[index + 1 :])
-                change = np.maximum(change, np.abs(moved - values))
+        if each.slack is not None and (each.values.dtype.kind == "f" or each.slack.any()):
+            change = _change(node, exact, index, each.slack, values)
             slack = change if slack is None else slack + change
-    return Expected(values, slack)
+    if node.dtype.is_float and node.op in SUMMING:
+        # The order of a sum is free, and a product's every factor may round.
+        assert node.whole_axis is not None
+        count, sizes = exact[0].shape[node.whole_axis], evaluated(node, [np.abs(exact[0])])
+        slack = FP32.eps * (2 + SUMMING[node.op](count)) * sizes + (0 if slack is None else slack)
+    elif node.op in ("erf", "erfc"):  # Both are polynomials on the chip.
+        slack = 4 * FP32.eps * (np.abs(values) + (node.op == "erf")) + (0 if slack is None else slack)
+    return Expected(values, None if slack is None else np.broadcast_to(slack, node.shape))
 
 
-def _rounded(result: Expected, dtype: DType) -> Expected:
-    if not dtype.is_float:
-        return result
+def _change(node: Node, exact: list[Array], index: int, slack: Array, values: Array) -> Array:
+    given, change = exact[index], np.zeros((), np.float32)
+    for sign in (1,) if node.op in ("add", "sub", "mul", "neg", "dup", "load") else (1, -1):
+        moved = given ^ (slack > 0) if given.dtype == bool else (given + sign * slack).astype(given.dtype, copy=False)
+        other = evaluated(node, [*exact[:index], moved, *exact[index + 1 :]])
+        distance = np.abs(other - values) if node.dtype.is_float else np.abs(other.astype(float) - values)
+        change = np.maximum(change, distance)
+    return change
+
+
+def _rounded(result: Expected, dtype: DType, exact: bool) -> Expected:
     values = widened(result.values.astype(dtype.numpy, copy=False), dtype)
+    if exact or not dtype.is_float:
+        return Expected(values, result.slack)
     slack = rounding_slack(values, dtype)
     if result.slack is not None:
         slack += result.slack

@@ -1,100 +1,64 @@
-"""The tensor that a kernel computes with. Operations on it are recorded, not run."""
+"""A value of the graph, with arithmetic and slices. Operations on it are recorded, not run."""
 
 import numbers
-from collections.abc import Iterator, Sequence
-from enum import Enum
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from cannsim_perf import dtypes
 from cannsim_perf.dtypes import DType, Shape
 from cannsim_perf.errors import caller_error
-from cannsim_perf.lang import indexing
-from cannsim_perf.lang.graph import Scalar, Value, Window, current_graph, is_recording
-
-
-class Dim(Enum):
-    """In an annotation, an axis of any size."""
-
-    STATIC = "STATIC"
-    DYNAMIC = "DYNAMIC"
+from cannsim_perf.lang.graph import Scalar, Value, Window, current_graph
 
 
 class Tensor:
-    """Inside a kernel, a new workspace in global memory. Outside one, an annotation."""
-
-    __slots__ = ("_value", "declared_dtype", "declared_shape")
+    __slots__ = ("value",)
     __array_ufunc__ = None  # So that `numpy_scalar * tensor` comes to __rmul__.
 
-    def __init__(self, shape: Sequence[Any] | None = None, dtype: DType | None = None, name: str = "") -> None:
-        if dtype is not None and not isinstance(dtype, DType):
-            raise caller_error(f"found the dtype {dtype!r}, needs one such as pypto.DT_FP32")
-        self.declared_shape = shape
-        self.declared_dtype = dtype
-        self._value: Value | None = None
-        if is_recording() and shape:
-            graph = current_graph()
-            name = name or f"workspace {len(graph.storages) - graph.arguments}"
-            sizes = positive_sizes(shape, "the shape of a workspace")
-            self._value = graph.add_storage(name, sizes, dtype or dtypes.FP32).whole()
-
-    def __class_getitem__(cls, spec: Any) -> "Tensor":
-        return cls(*spec) if isinstance(spec, tuple) else cls(None if spec is Ellipsis else spec)
-
-    @classmethod
-    def of(cls, value: Value) -> "Tensor":
-        tensor = cls.__new__(cls)
-        tensor._value = value
-        return tensor
+    def __init__(self, value: Value) -> None:
+        self.value = value
 
     @property
-    def value(self) -> Value:
-        if self._value is None:
-            raise caller_error("this tensor has no data: a workspace is created inside the kernel, with a shape")
-        return self._value
-
-    @property
-    def shape(self) -> list[int]:
-        return list(self.value.shape)
+    def shape(self) -> Shape:
+        return self.value.shape
 
     @property
     def dtype(self) -> DType:
         return self.value.dtype
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in self.__slots__:
-            raise AttributeError(name)
-        raise caller_error(f"Tensor.{name} is not supported")
+    def part(self, starts: Sequence[int], shape: Sequence[int]) -> "Tensor":
+        return Tensor(self.value.part(tuple(starts), tuple(shape)))
 
-    def __bool__(self) -> bool:
-        raise caller_error("a tensor has no truth value while its kernel is being recorded")
-
-    def __iter__(self) -> Iterator["Tensor"]:
-        return (self[index] for index in range(self.shape[0]))
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise caller_error("comparisons, @, //, % and ** of tensors are not supported")
-
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __floordiv__ = __mod__ = __pow__ = _refuse
-    __hash__ = object.__hash__
+    def narrowed(self, axis: int, start: int, size: int) -> "Tensor":
+        starts, shape = [0] * len(self.shape), list(self.shape)
+        starts[axis], shape[axis] = start, size
+        return self.part(starts, shape)
 
     def __getitem__(self, key: Any) -> "Tensor":
-        return Tensor.of(indexing.select(self.value, key))
+        """As in NumPy, for integers, `...` and slices without a step."""
+        items = list(key) if isinstance(key, tuple) else [key]
+        at = next((index for index, item in enumerate(items) if item is Ellipsis), len(items))
+        del items[at : at + 1]
+        items[at:at] = [slice(None)] * (len(self.shape) - len(items))
+        spans = [range(size)[item] for item, size in zip(items, self.shape, strict=True)]
+        part = self.value.part(
+            tuple(span if isinstance(span, int) else span.start for span in spans),
+            tuple(1 if isinstance(span, int) else len(span) for span in spans),
+        )
+        kept = tuple(axis for axis, span in enumerate(spans) if not isinstance(span, int))
+        return Tensor(part if len(kept) == len(spans) else part.with_axes(kept))
 
     def __setitem__(self, key: Any, given: "Tensor | Scalar") -> None:
-        target = self.value
-        if not isinstance(target, Window):
-            raise caller_error("assigning into a computed tensor is not supported; use a pypto.tensor")
-        if isinstance(given, Tensor):
-            source = given.value
-        else:
-            shape = indexing.select(target, key).shape
-            source = current_graph().add("dup", (scalar_of(given, target.dtype),), shape, target.dtype).whole()
-        if source.dtype is not target.dtype:
-            raise caller_error(f"cannot write {source.dtype} to {target.storage.name}, which is {target.dtype}")
-        window = indexing.destination(target, key, source.shape)
-        current_graph().add("write", (source,), source.shape, source.dtype).target = window
+        """Of a tensor in global memory."""
+        target, graph = self[key].value, current_graph()
+        assert isinstance(target, Window)
+        if not isinstance(given, Tensor):
+            given = Tensor(graph.add("dup", (scalar_of(given, target.dtype),), target.shape, target.dtype).whole())
+        if given.dtype is not target.dtype:
+            raise caller_error(f"cannot write {given.dtype} to {target.storage.name}, which is {target.dtype}")
+        assert given.shape == target.shape
+        graph.add("write", (given.value,), target.shape, target.dtype).target = target
 
     def __add__(self, other: "Tensor | Scalar") -> "Tensor":
         return elementwise("add", self, other)
@@ -139,7 +103,7 @@ def elementwise(op: str, *operands: Tensor | Scalar) -> Tensor:
     inputs = tuple(
         with_rank(each.value, len(shape)) if isinstance(each, Tensor) else scalar_of(each, dtype) for each in operands
     )
-    return Tensor.of(current_graph().add(op, inputs, shape, dtype).whole())
+    return Tensor(current_graph().add(op, inputs, shape, dtype).whole())
 
 
 def broadcast(op: str, first: Shape, second: Shape) -> Shape:

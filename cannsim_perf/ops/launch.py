@@ -18,7 +18,6 @@ from cannsim_perf.lang.reference import Expected
 from cannsim_perf.ops import vector_loops
 from cannsim_perf.ops.operator import ArgumentError, Operator
 from cannsim_perf.ops.plan import Plan
-from cannsim_perf.ops.windows import is_dense
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.codes import Code
 from cannsim_perf.runtime.core import Runtime
@@ -72,7 +71,7 @@ class Call:
         operator.check(*self.windows)
         for out in self.windows[len(inputs) :]:
             if (
-                not (is_dense(out) or 0 in out.shape)
+                not (out.is_dense or 0 in out.shape)
                 and spans_of([out]).nbytes < math.prod(out.shape) * out.dtype.itemsize
             ):
                 raise ArgumentError(f"{out.storage.name} has the strides {list(out.strides)}, so its elements overlap")
@@ -97,7 +96,7 @@ class Call:
         if all(0 in each.shape for each in windows[inputs:]):
             return plan
         usable = [
-            w if is_dense(w) or 0 in w.shape or operator.takes_strides(w) else plan.workspace(w.dtype, *w.shape)
+            w if w.is_dense or 0 in w.shape or operator.takes_strides(w) else plan.workspace(w.dtype, *w.shape)
             for w in windows
         ]
         for given, used in zip(windows[:inputs], usable, strict=False):

@@ -108,7 +108,7 @@ class Plan:
             graph = Graph(self._name, arguments=len(tiles), vec_tile=_UNCUT)
             given: list[Any] = list(loop.arguments)
             for window, (shape, strides, dtype) in zip(loop.windows, tiles, strict=True):
-                given.append(Tensor.of(Window(graph.add_storage(window.storage.name, shape, dtype), 0, shape, strides)))
+                given.append(Tensor(Window(graph.add_storage(window.storage.name, shape, dtype), 0, shape, strides)))
             with recording(graph):
                 loop.body(*given)
             self._bodies[key] = compile_body(graph, self.target)

@@ -7,11 +7,6 @@ from cannsim_perf.dtypes import Shape, dense_strides
 from cannsim_perf.lang.graph import Window
 
 
-def is_dense(window: Window) -> bool:
-    wanted = dense_strides(window.shape)
-    return all(size <= 1 or a == b for size, a, b in zip(window.shape, window.strides, wanted, strict=True))
-
-
 def reshaped(window: Window, *shape: int) -> Window:
     """Of a dense window."""
     return window._replace(shape=shape, strides=dense_strides(shape))

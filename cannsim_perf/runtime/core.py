@@ -1,7 +1,7 @@
 """The runtime of one machine: its devices, memory and streams. `Machine`, scenarios and ACL are faces of it."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from cannsim_perf.compiler.options import Target
@@ -11,7 +11,6 @@ from cannsim_perf.device.hazards import join
 from cannsim_perf.device.program import Image
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang.graph import Graph as KernelGraph
-from cannsim_perf.lang.jit import JitKernel, TensorType
 from cannsim_perf.result import Result
 from cannsim_perf.runtime import copies
 from cannsim_perf.runtime.buffers import Region
@@ -46,7 +45,7 @@ class Runtime:
         self._synchronous: dict[tuple[Host, int], HostStream] = {}
         self.operator_images: dict[Hashable, Image] = {}
         self.per_host: dict[tuple[Host, type], Any] = {}  # What libraries keep for each thread.
-        self._compiled: dict[Hashable, tuple[KernelGraph, Image]] = {}
+        self.compiled_kernels: dict[Hashable, list[tuple[KernelGraph, Image]]] = {}
         self._names: Counter[str] = Counter()
         self._idle_polls = self._activity = 0
 
@@ -70,6 +69,7 @@ class Runtime:
         self.hosts.call(call, time_ps(self.chip, figure))
 
     def compile(self, graph: KernelGraph) -> Image:
+        self.ledger.unmodelled |= graph.unmodelled
         return self.adopt(compile_graph(graph, self.target))
 
     def adopt(self, image: Image) -> Image:
@@ -80,17 +80,6 @@ class Runtime:
         self.ledger.images.append(image)
         self.ledger.notes |= dict.fromkeys(f"{image.name}: {note}" for note in image.notes)
         return image
-
-    def compile_kernel(
-        self, kernel: JitKernel, tensors: Sequence[Region], attributes: Mapping[str, Any]
-    ) -> tuple[KernelGraph, Image]:
-        """Once for each signature. The compiler takes arguments to be the same tensor or apart."""
-        types = tuple(TensorType(each.shape, each.dtype, tensors.index(each)) for each in tensors)
-        key = (kernel, types, repr(sorted(attributes.items())))
-        if key not in self._compiled:
-            graph = kernel.record(types, attributes)
-            self._compiled[key] = (graph, self.compile(graph))
-        return self._compiled[key]
 
     def copy(self, device: int, out: Region, source: Region, site: str, stream: HostStream | None = None) -> None:
         """Without a stream, or with pageable memory, it returns when the copy is done."""

@@ -38,6 +38,7 @@ class Ledger:
         self.activity = 0  # Rises whenever a task is submitted or ends.
         self.faults: list[str] = []
         self.notes: dict[str, None] = {}
+        self.unmodelled: dict[str, None] = {}  # PyPTO's options that kernels have set.
         self._collectives: Counter[CollectiveResult] = Counter()
         self.moe: list[Callable[[], MoeResult]] = []
         self.images: list[Image] = []
@@ -91,7 +92,7 @@ class Ledger:
             verified=False if False in verdicts else True if verdicts == {True} else None,
             faults=self._world.hazards.faults + self.faults,
             warnings=list(self._world.warnings),
-            notes=list(self.notes),
+            notes=[*self.notes, *[f"not modelled: {', '.join(self.unmodelled)}"] * bool(self.unmodelled)],
             steps=[
                 StepResult(
                     name=step_name,

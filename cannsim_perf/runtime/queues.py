@@ -15,6 +15,8 @@ from cannsim_perf.runtime.ledger import Ledger
 from hwmodels.chip import time_ps
 from hwmodels.engine import Steps
 
+UNTIMED = "untimed"  # The kind of a task that keeps its place in a stream, but takes no time and is not reported.
+
 # Called as a task starts. What it returns is called as the task ends, and gives the mismatches.
 Check = Callable[[], Callable[[], list[str]]]
 
@@ -91,7 +93,12 @@ class Queue:
     def push(self, entry: Submission | Record | Await, after: Clock) -> None:
         """`after` is what the submitting host had done."""
         if isinstance(entry, Submission):
-            self._ledger.expect(entry.work.name, entry.work.kind, self.hardware.index, self.name)
+            if entry.work.kind != UNTIMED:
+                self._ledger.expect(entry.work.name, entry.work.kind, self.hardware.index, self.name)
+            elif self.idle:
+                join(self.clock, after)
+                self._at_once(*entry)
+                return
             self.hardware.world.instructions_submitted += entry.work.instructions
             if entry.work.enqueue is not None:
                 entry.work.enqueue(entry.site)
@@ -106,7 +113,9 @@ class Queue:
         while self._entries:
             entry, after = self._entries[0]
             join(self.clock, after)
-            if isinstance(entry, Submission):
+            if isinstance(entry, Submission) and entry.work.kind == UNTIMED:
+                self._at_once(*entry)
+            elif isinstance(entry, Submission):
                 yield self._engine.after(time_ps(self.hardware.world.chip, "launch.task_gap_us"))
                 yield self._engine.spawn(self._execute(*entry))
             elif isinstance(entry, Await):
@@ -118,11 +127,18 @@ class Queue:
             self._entries.popleft()
         del self._engine.blockers[self._waits]
 
-    def _execute(self, work: Work, task: int, site: str) -> Steps:
-        world, rank, start_ps = self.hardware.world, self.hardware.index, self._engine.now_ps
+    def _begin(self, work: Work, task: int, site: str) -> Usage:
         self.clock[self] += 1
         usage = Usage(task, work.name, Accessor(self, self.clock.copy(), f"'{work.name}' ({site}) on {self}"))
-        work.begin(world, usage)
+        work.begin(self.hardware.world, usage)
+        return usage
+
+    def _at_once(self, work: Work, task: int, site: str) -> None:
+        list(work.run(self._begin(work, task, site)))
+
+    def _execute(self, work: Work, task: int, site: str) -> Steps:
+        world, rank, start_ps = self.hardware.world, self.hardware.index, self._engine.now_ps
+        usage = self._begin(work, task, site)
         compare = work.check() if work.check else None
         yield from work.run(usage)
         for clock in usage.learned:

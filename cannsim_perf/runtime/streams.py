@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from cannsim_perf.device.hazards import join
 from cannsim_perf.runtime.codes import AclError, Code
 from cannsim_perf.runtime.graphs import CaptureMode, CaptureStatus, Graph
-from cannsim_perf.runtime.queues import Await, Marker, Queue, Record, Submission, Work
+from cannsim_perf.runtime.queues import UNTIMED, Await, Marker, Queue, Record, Submission, Work
 from cannsim_perf.trace import NOBODY
 from hwmodels.chip import time_ps
 
@@ -81,11 +81,13 @@ class HostStream:
         return str(self.queue)
 
     def submit(self, work: Work, site: str) -> None:
-        cost_ps, graph = time_ps(self._runtime.chip, "host.launch_us"), self._capturing()
-        task = NOBODY if graph else self._runtime.ledger.new_task()
+        graph = self._capturing()
+        task = NOBODY if graph or work.kind == UNTIMED else self._runtime.ledger.new_task()
         if work.prepare is not None:
             work.prepare()
-        self._hosts.call(f"{'capture' if graph else 'launch'} {work.name}", cost_ps, task)
+        if work.kind != UNTIMED:
+            cost_ps = time_ps(self._runtime.chip, "host.launch_us")
+            self._hosts.call(f"{'capture' if graph else 'launch'} {work.name}", cost_ps, task)
         if graph:
             graph.add_work(self.queue, work, site)
         else:
@@ -99,6 +101,12 @@ class HostStream:
             event.captured, event.latest = None, event.upcoming
             event.upcoming = Marker(self._runtime.world.engine, event.name)
             self.queue.push(Record(event.latest), self._hosts.current.publish())
+
+    def mark(self, name: str) -> HostEvent:
+        """A new event, recorded here."""
+        event = HostEvent(self._runtime, name)
+        self.record(event)
+        return event
 
     def wait(self, event: HostEvent, upcoming: bool = False) -> None:
         """With `upcoming`, wait for the event's next record whether or not it has had one."""

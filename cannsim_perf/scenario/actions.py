@@ -14,8 +14,8 @@ from cannsim_perf.device.device import Usage
 from cannsim_perf.device.scheduled.launch import LaunchOptions
 from cannsim_perf.dtypes import UINT8
 from cannsim_perf.errors import InputError
+from cannsim_perf.frontend.jit import JitKernel
 from cannsim_perf.lang import reference
-from cannsim_perf.lang.jit import JitKernel
 from cannsim_perf.lang.reference import Expected
 from cannsim_perf.ops import distributed
 from cannsim_perf.ops.atb_runner import AtbError, atb_step
@@ -24,6 +24,7 @@ from cannsim_perf.ops.operator import canonical, make, operators
 from cannsim_perf.runtime import copies, launches
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.core import Runtime
+from cannsim_perf.runtime.pypto_kernels import launchable
 from cannsim_perf.runtime.queues import Work
 from cannsim_perf.scenario import values
 from cannsim_perf.scenario.groups import Groups
@@ -145,20 +146,32 @@ class Planner:
         return kernel
 
     def _compiled(self, step: Step, kernel: JitKernel, rank: int, regions: Sequence[Region]) -> Planned:
+        hardware = self._runtime.devices[rank]
         try:
-            graph, image = self._runtime.compile_kernel(kernel, regions, step.attributes)
+            work, graph, steered, _ = launchable(self._runtime, hardware, step.name, kernel, regions, step.attributes)
         except InputError as error:
             raise step.at.error(str(error)) from None
-        written, outs = (graph.written_arguments(), {regions.index(each) for each in regions[len(step.inputs) :]})
-        for index in sorted(written - outs):
-            raise (step.at / "in").error(f"{kernel.name} writes {regions[index].block.name}; list it in `out`")
-        for index in sorted(outs - written):
-            raise (step.at / "out").error(
-                f"{kernel.name} never writes {regions[index].block.name}; "
-                "write with `out[:] = value`, since `=` and `+=` on the bare name only rebind it"
-            )
-        work = launches.compiled_work(self._runtime.devices[rank], step.name, image, regions)
-        return work, lambda: reference.evaluate(graph, [region.array() for region in regions])
+        outs = {regions.index(each) for each in regions[len(step.inputs) :]}
+
+        def check_writes() -> None:
+            written = graph().written_arguments()
+            for index in sorted(written - outs):
+                raise (step.at / "in").error(f"{kernel.name} writes {regions[index].block.name}; list it in `out`")
+            for index in () if steered else sorted(outs - written):
+                raise (step.at / "out").error(
+                    f"{kernel.name} never writes {regions[index].block.name}; "
+                    "write with `out[:] = value`, since `=` and `+=` on the bare name only rebind it"
+                )
+
+        def checked(usage: Usage, run: Callable[[Usage], Steps] = work.run) -> Steps:
+            check_writes()
+            return run(usage)
+
+        if steered:
+            work.run = checked
+        else:
+            check_writes()
+        return work, lambda: reference.evaluate(graph(), [region.array() for region in regions])
 
     def _scheduled(self, step: Step, kernel: ScheduledKernel, rank: int, regions: Sequence[Region]) -> Planned:
         given, attributes = list(regions), step.attributes

@@ -79,13 +79,10 @@ class RankHost:
         names = dict.fromkeys(step.stream for step in leaves(steps) if step in self._works)
         others = [self._streams[name] for name in names if self._streams[name] is not origin]
         origin.begin_capture(CaptureMode.GLOBAL)
-        fork = HostEvent(self._runtime, "the graph's start")
-        origin.record(fork)
+        fork = origin.mark("the graph's start")
         for stream in others:
             stream.wait(fork)
         self._submit(unrolled(steps))
         for stream in others:
-            end = HostEvent(self._runtime, f"the end of {stream}")
-            stream.record(end)
-            origin.wait(end)
+            origin.wait(stream.mark(f"the end of {stream}"))
         return origin.end_capture(own_lanes=False)

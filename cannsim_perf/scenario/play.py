@@ -38,7 +38,7 @@ class Player:
         ]
         if options.graph:
             self._check_capturable()
-        self._code = UserCode(scenario.folder)
+        self._code = UserCode(scenario.folder, scenario.chip)
         planner = Planner(self.runtime, self._code, verify and data, Settings(**options.hccl()))
         with self._code.active():
             self._works = [

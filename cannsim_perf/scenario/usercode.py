@@ -11,13 +11,16 @@ from typing import Any
 from cannsim_perf.compat import pypto
 from cannsim_perf.compat.standins import as_modules
 from cannsim_perf.errors import suggest
+from cannsim_perf.frontend import options
 from cannsim_perf.scenario.model import Place
+from hwmodels.chip import Chip
 
 _PREFIX = "_cannsim_kernel_"
 
 
 class UserCode:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, chip: Chip) -> None:
+        self._pypto = pypto.modules(chip)
         self._folder = folder
         self._modules: dict[Path, ModuleType] = {}
         self._folders: list[str] = []
@@ -44,7 +47,7 @@ class UserCode:
         sys.modules.update(self._imported)
         sys.path[:0] = self._folders
         try:
-            with as_modules(pypto.modules()), redirect_stdout(sys.stderr):
+            with as_modules(self._pypto), options.scoped(options.scope()), redirect_stdout(sys.stderr):
                 yield
         finally:
             for folder in self._folders:

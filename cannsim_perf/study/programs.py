@@ -4,12 +4,12 @@ import os
 import runpy
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cannsim_perf.compat import pypto
+from cannsim_perf.compat import frameworks
 from cannsim_perf.compat.acl import library, pyacl
 from cannsim_perf.compat.acl.state import AclState
 from cannsim_perf.compat.exits import early_exit_handlers
@@ -50,6 +50,15 @@ def execute(
     plots: bool,
     quiet_stdout: bool,
 ) -> Outcome:
+    out = out.absolute()  # The program may change directory.
+    files.check_folder(out)
+    with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
+        outcome = simulate(command, is_module, settings, data=data)
+    outcome.result.files = files.write_run(outcome.result, out, plots, save_outputs=False)
+    return outcome
+
+
+def simulate(command: Sequence[str], is_module: bool, settings: Mapping[str, Any], *, data: bool) -> Outcome:
     """Raises what stops the simulation, such as a deadlock or a kernel's error, even if the program caught it."""
     chosen = sort_settings(settings, [])
     for key in chosen.options.keys() & set(_SCENARIO_ONLY):
@@ -64,17 +73,12 @@ def execute(
     )
     if not is_module and not os.path.exists(command[0]):
         raise InputError(f"{command[0]}: no such program")
-    out = out.absolute()  # The program may change directory.
-    files.check_folder(out)
-    with ExitStack() as stack:
-        if quiet_stdout:
-            stack.enter_context(redirect_stdout(sys.stderr))
-        runtime.show_progress(stack.enter_context(progress_line(command[0])))
+    with progress_line(command[0]) as show:
+        runtime.show_progress(show)
         ending = _run(AclState(runtime, options.hccl()), command, is_module)
     runtime.warn_of_leaks()
     result = runtime.result(program_name(command[0], is_module))
     result.settings = recorded(settings, options)
-    result.files = files.write_run(result, out, plots, save_outputs=False)
     return Outcome(result, ending)
 
 
@@ -88,7 +92,8 @@ def _run(state: AclState, command: Sequence[str], is_module: bool) -> BaseExcept
     folder = os.getcwd() if is_module else os.path.dirname(os.path.abspath(command[0]))
     with (
         patched(sys, argv=list(command), path=[folder, *sys.path]),
-        as_modules(pyacl.modules(state) | pypto.modules()),
+        as_modules(pyacl.modules(state)),
+        frameworks.installed(runtime),
         library.installed(state),
         threads.installed(),
         early_exit_handlers() as run_exit_handlers,

@@ -53,8 +53,12 @@ def compare(
     plots: bool = True,
     save_outputs: bool = False,
     progress: bool = False,
+    arguments: Sequence[str] = (),
 ) -> Comparison:
-    """Run a scenario once for each value of one key: by default ``vary={"dual_dst": ["off", "on"]}``."""
+    """Run a scenario once for each value of one key: by default ``vary={"dual_dst": ["off", "on"]}``.
+
+    A path that ends in .py is a program, which is run as by `exec`, with its `arguments`.
+    """
     vary = {"dual_dst": ["off", "on"]} if vary is None else vary
     if len(vary) != 1:
         raise InputError(f"compare varies one key, and {len(vary)} were given")
@@ -63,9 +67,20 @@ def compare(
         raise InputError(f"compare needs a list of at least two values of {key}, found {choices!r}")
     if key in (settings or {}):
         raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
-    variants = [load_scenario(scenario, {**(settings or {}), key: choice}) for choice in choices]
-    _check_output(out, data, save_outputs)
-    runs = [_play(each, f"{key}={each.settings[key]}", data, verify, progress) for each in variants]
+    each_settings = [{**(settings or {}), key: choice} for choice in choices]
+    if os.fspath(scenario).lower().endswith(".py"):
+        from cannsim_perf.study.variant import run_variant
+
+        if save_outputs:
+            raise InputError("a program has no outputs to save; it writes its own")
+        _check_output(out, data, save_outputs)
+        runs = [run_variant([os.fspath(scenario), *arguments], each, data) for each in each_settings]
+    else:
+        if arguments:
+            raise InputError(f"found the arguments {' '.join(arguments)}, which only a .py program takes")
+        variants = [load_scenario(scenario, each) for each in each_settings]
+        _check_output(out, data, save_outputs)
+        runs = [_play(each, f"{key}={each.settings[key]}", data, verify, progress) for each in variants]
     comparison = Comparison(key=key, runs=runs)
     if out is not None:
         names = [variant_name(key, each) for each in runs]

@@ -9,7 +9,7 @@ from cannsim_perf.comm.moe.cores import Row, vector
 from cannsim_perf.comm.moe.layout import FLAG_BYTES, Sizes
 from cannsim_perf.comm.moe.part import Part, runs_of
 from cannsim_perf.device.isa import BLOCK_BYTES, Instr
-from cannsim_perf.device.vector import VECTOR_OPS
+from cannsim_perf.device.rounding import cast
 from cannsim_perf.dtypes import FP16, FP32, INT8, INT32, Array, round_up
 from cannsim_perf.runtime.buffers import Region
 from hwmodels.engine import Steps
@@ -77,7 +77,7 @@ class Dispatch(NamedTuple):
             x = self.x.array()
             if sizes.quantised:
                 scales = np.abs(x.astype(np.float32)).max(1, keepdims=True) / np.float32(127)
-                x = VECTOR_OPS["cast"].compute(x.astype(np.float32) / np.maximum(scales, _TINY), INT8)
+                x = cast(x.astype(np.float32) / np.maximum(scales, _TINY), INT8)
                 messages[:, -_SCALE_BYTES:] = scales.view(np.uint8)[tokens]
             messages[:, : sizes.row_bytes] = x.view(np.uint8)[tokens]
         local = experts % sizes.local_experts

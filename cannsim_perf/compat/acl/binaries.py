@@ -13,7 +13,7 @@ from cannsim_perf.ascendc.definition import ScheduledKernel
 from cannsim_perf.compat.acl.registry import export
 from cannsim_perf.compat.acl.state import AclState
 from cannsim_perf.errors import suggest
-from cannsim_perf.lang.jit import JitKernel
+from cannsim_perf.frontend.jit import JitKernel
 from cannsim_perf.runtime.codes import AclError, Code
 from cannsim_perf.runtime.memory import host_bytes
 

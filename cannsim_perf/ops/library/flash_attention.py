@@ -211,7 +211,7 @@ class FlashAttention(Operator):
             scores = ahead
             if start + step < keys:
                 ahead = multiply(q, k[:, start + step : start + 2 * step])
-            weights = Tensor(scores.shape, q.dtype, "weights")
+            weights = f.workspace(scores.shape, q.dtype, "weights")
             for band in bands:
                 x = scores[band.rows] * scale
                 if first_row is not None and (diagonal := first_row + band.rows.start - start) < x.shape[1] - 1:

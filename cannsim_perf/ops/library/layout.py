@@ -37,7 +37,7 @@ class Cast(Operator):
         vector_loops.elementwise(plan, self._tile, (), tensors, self.tile)
 
     def _tile(self, x: Tensor, out: Tensor) -> None:
-        out[...] = f.cast(x, out.dtype, truncate=True)
+        out[...] = f.cast(x, out.dtype, rounding="rint" if out.dtype.is_float else "trunc")
 
     def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
         x, dtype = inputs[0], tensors[-1].dtype

@@ -18,7 +18,7 @@ from cannsim_perf.ops.operator import (
 )
 from cannsim_perf.ops.plan import Plan
 from cannsim_perf.ops.product import Product
-from cannsim_perf.ops.windows import is_dense, narrowed, padded, reshaped
+from cannsim_perf.ops.windows import narrowed, padded, reshaped
 
 
 @register
@@ -81,7 +81,7 @@ class Matmul(Product):
         # One matrix for a whole batch makes it a single taller product.
         if (
             math.prod(b.shape[:-2]) == 1
-            and is_dense(a)
+            and a.is_dense
             and (not rows or math.prod(rows.shape) == math.prod(a.shape[:-1]))
         ):
             batch, m = (), math.prod(a.shape[:-1])
