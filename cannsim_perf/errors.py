@@ -101,5 +101,5 @@ _OURS = tuple(
     for name in ("ascendc", "compat", "frontend", "lang", "runtime", "device", "study", "cli")
 )
 _OURS += tuple(os.path.join(_PACKAGE, name) for name in ("machine.py", "atb.py", "errors.py"))
-_PASSED_OVER = (*_OURS, contextlib.__file__)
+_PASSED_OVER = (*_OURS, contextlib.__file__, "<frozen importlib")
 _NOT_THE_USERS = (*_OURS, "<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))

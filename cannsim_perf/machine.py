@@ -172,6 +172,8 @@ class Stream:
             raise caller_error("op needs a list of inputs and a list of outputs")
         runtime, regions = self._runtime, self._on_device([*inputs, *outputs])
         layouts = [Layout.of(region) for region in regions]
+        if name in distributed.NAMES:
+            raise caller_error(f"{name} is called by a group of devices; use Stream.collective")
         try:
             operator = make(operators()[canonical(name, list(operators()))], attributes)
             call = Call(runtime, operator, layouts[: len(inputs)], layouts[len(inputs) :])

@@ -265,9 +265,9 @@ def test_annotations_are_checked():
         pass
 
     assert simulate(kernel, zeros((3, 16, 2, 2))).image.tasks == []
-    with pytest.raises(InputError, match=r"has the shape \[3, 8\], but is annotated"):
+    with pytest.raises(InputError, match=r"has the shape \[3, 8\], which does not match"):
         simulate(kernel, zeros((3, 8)))
-    with pytest.raises(InputError, match="is fp16, but is annotated fp32"):
+    with pytest.raises(InputError, match="is fp16, which does not match the dtype fp32"):
         simulate(kernel, zeros((3, 16), "fp16"))
 
 

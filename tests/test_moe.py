@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cannsim_perf import Deadlock, InputError, Machine
 from cannsim_perf import ascendc as ac
-from cannsim_perf.comm.moe import exchange, part
+from cannsim_perf.comm.moe import part
 from hwmodels import load_chip
 
 CHIPS = {name: load_chip(name) for name in ("910B2", "910C", "950PR")}
@@ -189,7 +189,7 @@ def crowded(layer):
 
 def test_the_alternating_halves_keep_calls_apart(monkeypatch):
     crowded(Layer(2, 1))
-    monkeypatch.setattr(exchange, "Meeting", lambda number, sizes, _, tally: part.Meeting(number, sizes, 0, tally))
+    monkeypatch.setattr(part.Meeting, "half", 0)
     with pytest.raises((AssertionError, Deadlock)):
         crowded(Layer(2, 1))
 

@@ -72,9 +72,8 @@ def durations(result):
     return [step.duration_us for step in result.steps if step.kind == "kernel"]
 
 
-@pytest.mark.parametrize("how", [None, "spin"])
-def test_data_arrives_behind_its_flag(how):
-    result, ys = run(shift(how), late_us=20)
+def test_data_arrives_behind_its_flag():
+    result, ys = run(shift(), late_us=20)
     assert result.faults == [] and result.counters["link_bytes"] == 3 * (4 * N + 4)
     assert [y.numpy()[5] for y in ys] == [7, 5, 6]
 
@@ -101,6 +100,10 @@ def test_a_flag_that_does_not_cover_the_data_is_a_race(fault):
     faults = run(shift(fault))[0].faults
     assert faults[0].startswith("race on the window of rank")
     assert "UB to GM on MTE3" in faults[0] and "GM to UB on MTE2" in faults[0]
+
+
+def test_a_scalar_read_orders_nothing():
+    assert "to poll a flag, use wait_value" in run(shift("spin"))[0].faults[0]
 
 
 def test_using_the_slots_again_needs_a_barrier():

@@ -110,8 +110,10 @@ def _show_comparison(comparison: Comparison) -> None:
     table(["", *(variant_name(comparison.key, run) for run in runs)], rows, "l" + "r" * len(runs))
     if comparison.outputs_identical is not None:
         line("The outputs are bit-identical." if comparison.outputs_identical else "The outputs are not bit-identical.")
-    for remark in dict.fromkeys(remark for run in runs for remark in _remarks(run)):
-        line(remark)
+    remarks = [_remarks(run) for run in runs]
+    for remark in dict.fromkeys(remark for own in remarks for remark in own):
+        whose = [variant_name(comparison.key, run) for run, own in zip(runs, remarks, strict=True) if remark in own]
+        line(remark if len(whose) == len(runs) else f"with {', '.join(whose)}: {remark}")
 
 
 def _show_files(files: list[Path]) -> None:

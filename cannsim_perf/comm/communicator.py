@@ -55,7 +55,7 @@ class _Meeting:
         self.reference = Reference(self.calls)
         self.clocks: dict[int, Clock] = {}
         self.left = len(ranks)
-        self.notes: dict[int, Any] = {}
+        self.notes: dict[Hashable, Any] = {}
 
     @cached_property
     def all_clocks(self) -> Clock:
@@ -186,7 +186,7 @@ class Group:
         step_ps = time_ps(runtime.chip, f"hccl.{choice.engine}_step_us") + latency_ps
         return time_ps(runtime.chip, f"hccl.{choice.engine}_start_us"), schedule.steps_of(rounds) * step_ps
 
-    def latest_notes(self, rank: int) -> dict[int, Any]:
+    def latest_notes(self, rank: int) -> dict[Hashable, Any]:
         """A place that all ranks share, of the collective that this one has submitted last."""
         everyone = range(len(self.devices))
         return self._meetings[everyone, self._made[everyone, rank]].notes

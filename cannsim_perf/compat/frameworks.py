@@ -78,6 +78,7 @@ def installed(runtime: Runtime) -> Iterator[None]:
             raise caller_error("a multi-process launch is not supported; use a thread for each device")
         start(process)
 
+    runtime.world.assembler.exact_sums = True
     for name, value in _VARIABLES.items():
         os.environ.setdefault(name, value)
     with (

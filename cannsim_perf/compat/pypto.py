@@ -81,6 +81,7 @@ def modules(chip: Chip | None = None) -> dict[str, ModuleType]:
         **dict.fromkeys(("Tensor", "tensor"), Tensor),
         **dict.fromkeys(("SymbolicScalar", "symbolic_scalar"), scalars.SymbolicScalar),
         "DataType": _Kind("DataType", (), _data_types()),
+        "SymInt": scalars.SymInt,
         "element": enums.Element,
         "bytes_of": lambda dtype: enums.dtype_of(dtype).itemsize,
         "min": scalars.smaller,
@@ -96,5 +97,7 @@ def modules(chip: Chip | None = None) -> dict[str, ModuleType]:
         part, _, own = name.rpartition(".")
         (parts[part] if part else members)[own] = function
     found = {f"pypto.{name}": stand_in(f"pypto.{name}", each) for name, each in parts.items()}
-    found["pypto.symbolic_scalar"] = stand_in("pypto.symbolic_scalar", {"SymbolicScalar": scalars.SymbolicScalar})
+    found["pypto.symbolic_scalar"] = stand_in(
+        "pypto.symbolic_scalar", {n: members[n] for n in ("SymbolicScalar", "SymInt")}
+    )
     return {"pypto": stand_in("pypto", members | {name: found[f"pypto.{name}"] for name in parts}), **found}

@@ -52,6 +52,9 @@ class Assembler:
         self._chip = chip
         self._trace = trace
         self._data = data
+        # On hardware a product's bits do not depend on its tiles, and programs compare them with the framework's.
+        # BLAS's order of summing does, so for such programs the sums are made exactly, at twice the cost.
+        self.exact_sums = False
         self._layouts: dict[Program, _Layout] = {}
         self._codes: dict[Linked, Code] = {}
 
@@ -63,7 +66,7 @@ class Assembler:
             instr,
             transfer.least_ps if transfer else costs.duration_ps(self._chip, instr),
             transfer,
-            effect_of(instr) if self._data else None,
+            effect_of(instr, self.exact_sums) if self._data else None,
             self._trace.label(name, LANES[instr.lane][1], detail),
         )
 

@@ -24,9 +24,9 @@ def view(operand: Operand, memories: Memories) -> Array:
     return np.ndarray(shape, dtype.numpy, memory, base + offset, strides)
 
 
-def effect_of(instr: Instr) -> Effect:
+def effect_of(instr: Instr, exact_sums: bool = False) -> Effect:
     if instr.op == "mmad":
-        return _mmad(instr)
+        return _mmad(instr, exact_sums and instr.outs[0].dtype.is_float and instr.sources()[0].dtype.itemsize < 4)
     if instr.op == "fixpipe" and (instr.relu or len(instr.ins) > 1):
         return _converting_copy(instr)
     if instr.op in ("copy", "fixpipe", "transpose") or (instr.op == "dup" and instr.sources()):
@@ -69,10 +69,10 @@ def _dual_copy(instr: Instr) -> Effect:
     return dual_copy
 
 
-def _mmad(instr: Instr) -> Effect:
+def _mmad(instr: Instr, exact: bool) -> Effect:
     out, (a, b, *bias), accumulate = instr.outs[0], instr.sources(), instr.accumulate
     # Integers go through BLAS too: double precision holds every int32 sum exactly.
-    wide = np.float32 if out.dtype.is_float else np.float64
+    wide = np.float32 if out.dtype.is_float and not exact else np.float64
 
     def widen(operand: Operand, memories: Memories) -> Array:
         tile = view(operand, memories)
@@ -87,7 +87,7 @@ def _mmad(instr: Instr) -> Effect:
 
     def mmad(memories: Memories) -> None:
         product = widen(a, memories) @ widen(b, memories)
-        if wide is np.float64:
+        if not out.dtype.is_float:
             product = product.astype(np.int32)
         if bias:
             product += view(bias[0], memories)
@@ -96,7 +96,16 @@ def _mmad(instr: Instr) -> Effect:
         else:
             view(out, memories)[...] = product
 
-    return mmad
+    def exact_mmad(memories: Memories) -> None:
+        """The second half of the array behind L0C keeps what rounding to fp32 has taken from each sum."""
+        total, sums = widen(a, memories) @ widen(b, memories), view(out, memories)
+        errors = view(out._replace(offset=out.offset + len(memories[out.slot][0]) // 2), memories)
+        for term in (*(view(each, memories) for each in bias), *[sums, errors] * accumulate):
+            total += term
+        sums[...] = total
+        errors[...] = np.where(np.isfinite(sums), total - sums, 0)
+
+    return exact_mmad if exact else mmad
 
 
 def _widened(tile: Array) -> Array:

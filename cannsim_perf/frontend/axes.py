@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cannsim_perf.dtypes import FP32, INT32, INT64, INTEGERS
+from cannsim_perf.dtypes import BF16, FP16, INT32, INT64, INTEGERS
 from cannsim_perf.errors import caller_error
 from cannsim_perf.frontend import layouts
-from cannsim_perf.frontend.elementwise import in_fp32, operation
+from cannsim_perf.frontend.elementwise import in_fp32, operation, widened
 from cannsim_perf.frontend.lifting import axis_of, lifted
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang.graph import current_graph
@@ -23,8 +23,8 @@ def reduced(kind: str, x: Tensor, dim: Any, keepdim: bool = True) -> Tensor:
         raise caller_error(f"call set_vec_tile_shapes before this {kind}")
     size, from_end = x.shape[axis], axis - len(x.shape)
     step = max(8, tile[from_end] if len(tile) >= -from_end else 1)
-    narrow = x.dtype.is_float and x.dtype.itemsize < 4 and kind in ("sum", "prod") and size > step
-    wide, shape = f.cast(x, FP32) if narrow else x, layouts.with_size(x.shape, axis, 1)
+    narrow = x.dtype is BF16 or (x.dtype is FP16 and kind in ("sum", "prod") and size > step)
+    wide, shape = widened(x) if narrow else x, layouts.with_size(x.shape, axis, 1)
     chunks = (wide.narrowed(axis, start, min(step, size - start)) for start in range(0, size, step))
     parts = [f.along(axis, f"reduce_{kind}", [c], shape, c.dtype) if c.shape[axis] > 1 else c for c in chunks]
     while parts[1:]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from cannsim_perf.errors import caller_error
-from cannsim_perf.lang.graph import Graph, Scalar, Storage, recording
+from cannsim_perf.lang.graph import Graph, Node, Scalar, Storage, recording
 
 if TYPE_CHECKING:
     from cannsim_perf.frontend.tape import Tracer
@@ -28,6 +28,7 @@ class Recording:
     read: Reader | None = None
     sketch: bool = False
     scopes: int = 0
+    unrounded: dict[Node, Node] = field(default_factory=dict)  # For a cast that PyPTO adds by itself, its input.
     written: set[Storage] = field(default_factory=set)
     views: dict[Storage, "WeakValueDictionary[int, Tensor]"] = field(default_factory=dict)
 
@@ -67,10 +68,6 @@ def tracer() -> "Tracer":
     return found
 
 
-def note(text: str) -> None:
-    current().graph.notes[text] = None
-
-
 def traced(function: Function) -> Function:
     """A call of the API. Under `pypto.function` it is noted down, to be made again when the data is there."""
 
@@ -84,3 +81,8 @@ def traced(function: Function) -> Function:
         return result
 
     return cast(Function, call)
+
+
+@traced
+def note(text: str) -> None:
+    current().graph.notes[text] = None

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from cannsim_perf import dtypes
-from cannsim_perf.dtypes import BOOL, FP16, FP32, DType, Shape
+from cannsim_perf.dtypes import BF16, BOOL, FP16, FP32, DType, Shape
 from cannsim_perf.errors import caller_error
 from cannsim_perf.frontend import layouts, memory
 from cannsim_perf.frontend import tensor as front
+from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.enums import CastMode, Element, SaturationMode, dtype_of
 from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted
 from cannsim_perf.lang import functions as f
+from cannsim_perf.lang.graph import Slice
 from cannsim_perf.lang.tensor import Tensor, broadcast, elementwise, scalar_of, with_rank
 
 _ON_FLOATS = "exp log log2 log10 log1p expm1 sqrt erf erfc sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
@@ -37,7 +39,27 @@ def operation(op: str, *operands: Any, dtype: DType | None = None) -> Tensor:
     wrong_kind = op in (_ON_INTEGERS if like.is_float else _ON_FLOATS).split()
     if wrong_kind or like in (*dtypes.FP8, *dtypes.MOVED) or (like is BOOL and op in _ON_NUMBERS.split()):
         raise caller_error(f"{op} of {like} is not supported")
+    if like is BF16 or (like is FP16 and op in ("add", "sub", "mul")):
+        result = operation(op, *(widened(each) if isinstance(each, Tensor) else each for each in operands), dtype=dtype)
+        return result if dtype else narrowed(result, like)
     return f.record(op, [_operand(each, like, shape) for each in operands], shape, dtype or like)
+
+
+def widened(x: Tensor) -> Tensor:
+    """In fp32. As in PyPTO's AutoCast pass, a chain of such operations is not rounded in between."""
+    value, recording = x.value, current()
+    if isinstance(value, Slice) and value.node in recording.unrounded and value.node.scope == recording.graph.scope:
+        return Tensor(value._replace(node=recording.unrounded[value.node]))
+    return f.cast(x, FP32)
+
+
+def narrowed(wide: Tensor, dtype: DType) -> Tensor:
+    """`wide` is the whole result of an operation that PyPTO has widened by itself."""
+    result, recording = f.cast(wide, dtype), current()
+    assert isinstance(wide.value, Slice) and isinstance(result.value, Slice)
+    recording.unrounded[result.value.node] = wide.value.node
+    recording.graph.optional.add(result.value.node)
+    return result
 
 
 def _shape(op: str, tensors: list[Tensor]) -> Shape:
@@ -78,7 +100,7 @@ for _op in f"{_ON_FLOATS} {_ON_INTEGERS} {_ON_NUMBERS} {_TO_BOOL}".split():
 def in_fp32(function: Callable[..., Tensor], *operands: Any) -> Tensor:
     """With one rounding at the end. Integers give fp32."""
     dtype = next(each.dtype for each in operands if isinstance(each, Tensor))
-    result = function(*(f.cast(each, FP32) if isinstance(each, Tensor) else each for each in operands))
+    result = function(*(widened(each) if isinstance(each, Tensor) else each for each in operands))
     return f.cast(result, dtype if dtype.is_float else FP32)
 
 
@@ -95,6 +117,8 @@ def cast(input: Tensor, dtype: DType, mode: Any = CastMode.CAST_NONE, satmode: A
     if saturate and input.dtype in dtypes.INTEGERS and dtype in dtypes.INTEGERS:
         own, other = np.iinfo(input.dtype.numpy), np.iinfo(dtype.numpy)
         input = clip(input, max(own.min, other.min), min(own.max, other.max))
+    if dtype is FP32 and input.dtype.is_float:
+        return widened(input)
     return f.cast(input, dtype, rounding=rounding, saturate=saturate)
 
 

@@ -156,7 +156,7 @@ class JitKernel(Kernel):
     def _annotate(self, tensor: Tensor, annotation: Tensor) -> None:
         what = f"{self.site}: the argument {tensor.name} of {self.name}"
         if annotation.declared_dtype not in (None, tensor.dtype):
-            raise FeError(f"{what} is {tensor.dtype}, but is annotated {annotation.declared_dtype}")
+            raise FeError(f"{what} is {tensor.dtype}, which does not match the dtype {annotation.declared_dtype}")
         declared = list(annotation.declared_shape or [...])
         if ... in declared:
             at = declared.index(...)
@@ -165,14 +165,21 @@ class JitKernel(Kernel):
             isinstance(want, int) and want not in (size, -1) for want, size in zip(declared, tensor.sizes, strict=True)
         ):
             wanted = ", ".join(str(getattr(each, "name", each)) for each in annotation.declared_shape or ())
-            raise FeError(f"{what} has the shape {list(tensor.sizes)}, but is annotated [{wanted}]")
+            raise FeError(f"{what} has the shape {list(tensor.sizes)}, which does not match the shape [{wanted}]")
         dynamic = (StatusType.DYNAMIC, StatusType.DYN, -1)
         tensor.dynamic = frozenset(axis for axis, size in enumerate(declared) if size in dynamic)
         tensor.format = annotation.format
 
 
-def jit(function: Callable[..., Any] | None = None, /, *, new_ir: bool = True, **given: Any) -> Any:
-    """The decorator, bare or with PyPTO's dictionaries of options."""
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    new_ir: bool = True,
+    create_new_logical_tensor: bool = False,
+    **given: Any,
+) -> Any:
+    """The decorator, bare or with PyPTO's dictionaries of options. `create_new_logical_tensor` is about its own IR."""
     if not new_ir:
         raise caller_error("new_ir=False is not supported: Python's variables behave differently in its loops")
     options.changed(options.Scope(), given)

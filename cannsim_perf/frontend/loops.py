@@ -5,7 +5,7 @@ from typing import Any
 
 from cannsim_perf.errors import caller_error, suggest
 from cannsim_perf.frontend import options
-from cannsim_perf.frontend.context import current, tracing
+from cannsim_perf.frontend.context import current, note, tracing
 from cannsim_perf.frontend.scalars import SymbolicScalar, running
 
 MAX_ITERATIONS = 1_000_000
@@ -54,7 +54,7 @@ def iterations(start: Any, stop: Any, step: Any, factors: list[int]) -> Iterator
 
 def _range(bounds: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any, Any]:
     for keyword in keywords.keys() - set(_KEYWORDS):
-        raise caller_error(f"a loop has no argument '{keyword}'; {suggest(keyword, _KEYWORDS)}")
+        note(f"as in PyPTO, a loop's argument '{keyword}' is ignored; {suggest(keyword, _KEYWORDS)}")
     for keyword in ("submit_before_loop", "parallel"):
         if keywords.get(keyword):
             options.hint(f"a loop's {keyword}")()

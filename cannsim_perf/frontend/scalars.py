@@ -130,6 +130,9 @@ class SymbolicScalar:
         return _value(self._form, lookup)
 
 
+SymInt = int | SymbolicScalar
+
+
 def running(value: int) -> SymbolicScalar:
     """One that has this value now, and may have another in the next call or iteration."""
     return SymbolicScalar.of((value, frozenset()))

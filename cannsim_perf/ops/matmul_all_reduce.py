@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pydantic import PositiveInt
@@ -62,7 +63,7 @@ class MatmulAllReduce(Operator):
             reduction, _ = group.work(rank, name, self._reduction(part), product, part, started=True)
             tiles.append((call.work(hardware, name, regions), reduction))
         start_ps, _ = group.fixed_costs_ps(self._reduction(_rows(result, 0, min(step, rows))))
-        tickets: deque[dict[int, Expected]] = deque()
+        tickets: deque[dict[Any, Any]] = deque()
 
         def run(usage: Usage) -> Steps:
             tickets.popleft()
@@ -73,22 +74,24 @@ class MatmulAllReduce(Operator):
             hardware.release(room)
 
         def enqueue(site: str) -> None:
-            for _, reduction in tiles:
+            for number, (_, reduction) in enumerate(tiles):
                 assert reduction.enqueue is not None
                 reduction.enqueue(site)
+                if not number and (steps := group.latest_notes(rank).setdefault("rows", step)) != step:
+                    raise ArgumentError(
+                        f"{site}: the ranks cut '{name}' into tiles of {steps} and of {step} rows; "
+                        "where their shapes differ, give all the attribute `tiles`"
+                    )
             tickets.append(group.latest_notes(rank))
 
         def prepare() -> None:
             runtime.spend(f"prepare {name}", "host.aclnn_prepare_us")
-            for _, reduction in tiles:
-                if reduction.prepare is not None:
-                    reduction.prepare()
 
         def watch() -> Callable[[], list[Expected]]:
             products = tickets[0]
             for each in whole.expected([region.array() for region in (*inputs, result)]).values():
                 products[rank] = each
-            return lambda: [_summed(list(products.values()), outputs[0])]
+            return lambda: [_summed([each for at, each in products.items() if at != "rows"], outputs[0])]
 
         touches = [*(each.touch(write=False) for each in inputs), outputs[0].touch(write=True)]
         instructions = sum(product.instructions for product, _ in tiles)
@@ -104,6 +107,8 @@ class MatmulAllReduce(Operator):
             if self.tiles > max(1, rows):
                 raise ArgumentError(f"{self.name}'s tiles is {self.tiles}, needs at most the {rows} rows of a")
             return max(1, -(-rows // self.tiles))
+        if len(group.devices) == 1:
+            return max(1, rows)
         chip, columns = group.runtime.chip, out.shape[-1]
         cores = core_count(chip, CoreKind.AI_CORE)
         matmul_ps = cycles_ps(chip, rows * k * columns / cores / chip["cube.fp16_macs_per_cycle"])

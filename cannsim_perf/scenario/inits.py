@@ -36,7 +36,8 @@ def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -
         return init
     if not isinstance(value, int | float):
         raise at.error(
-            f"found {value!r}, needs {', '.join(_WORDS)}, numbers, {{randint: [low, high]}} or {{file: PATH}}"
+            f"found {value!r}, needs {', '.join(_WORDS)}, numbers, {{randint: [low, high]}}, {{file: PATH}} "
+            "or {routing: KIND, experts: N}"
         )
     if not dtype.is_float:
         value = values.integer(value + 0, params, at, *_limits(dtype))

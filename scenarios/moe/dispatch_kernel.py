@@ -28,6 +28,10 @@ def moe_dispatch(
 ):
     bs, h = (ac.get_value(tiling.view(2)[field]) for field in range(2))
     row_bytes = -(-2 * h // 32) * 32
+    if (needed := STATUS_BYTES + comm.size * bs * (row_bytes + ORIGIN_BYTES)) > comm.window_bytes:
+        raise ValueError(
+            f"this needs an HCCL_BUFFSIZE of {-(-needed // 2**20)} MB, and it is {comm.window_bytes >> 20}"
+        )
     row, origin, cell = ac.alloc("UB", h, ac.fp16), ac.alloc("UB", 3, ac.int32), ac.alloc("UB", 2, ac.int32)
 
     def slot(owner, source, number):

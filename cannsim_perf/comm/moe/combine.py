@@ -49,10 +49,11 @@ class Combine(NamedTuple):
         """For each row, the rank that it came from and its slot there."""
         sizes, counts = part.sizes, part.control(self.ep_recv_counts)
         total = int(counts[-1] if self.cumulative else counts.sum())
-        if not 0 <= total <= self.expand_x.shape[0]:
+        if (np.diff(counts, prepend=0) if self.cumulative else counts).min() < 0 or total > self.expand_x.shape[0]:
             raise part.error(
-                f"{self.ep_recv_counts.block.name} counts {total} rows, and {self.expand_x.block.name} has "
-                f"{self.expand_x.shape[0]}; `cumulative` needs to be as in moe_dispatch"
+                f"{self.ep_recv_counts.block.name} begins {counts[:8].tolist()}, "
+                f"needs {'running sums' if self.cumulative else 'counts'} of at most "
+                f"{self.expand_x.shape[0]} rows; moe_dispatch needs to have written it, with the same `cumulative`"
             )
         used = replace(self.expand_idx, shape=(total, 3))
         part.read(used)

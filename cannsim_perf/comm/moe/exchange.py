@@ -87,6 +87,7 @@ class Exchange:
             done.succeed()
             meeting.states[rank], meeting.ended = lambda: ", done", meeting.ended + 1
             if meeting.ended == sizes.ranks:
+                self._check_all_taken(meeting)
                 del self._meetings[meeting.number]
 
         def watch() -> Meeting:
@@ -121,8 +122,8 @@ class Exchange:
             if (name, sizes) not in self._tallies:
                 tally = self._tallies[name, sizes] = Tally(name, sizes, self.group.devices, self.group.runtime.world)
                 self.group.runtime.ledger.moe.append(tally.result)
+            meeting = Meeting(number, sizes, self._by_op[sizes.op], self._tallies[name, sizes])
             self._by_op[sizes.op] += 1
-            meeting = Meeting(number, sizes, self._by_op[sizes.op] % 2, self._tallies[name, sizes])
             self._meetings[number] = meeting
             for mailbox in self.mailboxes[sizes.op, meeting.half]:
                 mailbox.reserve(sizes.flags)
@@ -130,6 +131,14 @@ class Exchange:
         meeting.calls[rank] = f"'{name}' ({site})"
         meeting.described[rank] = sizes
         return meeting
+
+    def _check_all_taken(self, meeting: Meeting) -> None:
+        for rank, tokens in meeting.tokens.items():
+            if meeting.rows_for[rank] > tokens * meeting.sizes.top_k:
+                raise InputError(
+                    f"{meeting.calls[rank]} on rank {self.group.devices[rank]}: {meeting.rows_for[rank]} rows come "
+                    f"back for {tokens} tokens; expert_ids needs to be that of moe_dispatch"
+                )
 
     def _waits(self) -> list[str]:
         """Of the oldest call that has not ended. Ranks in the same state share a line."""

@@ -11,6 +11,7 @@ class Mailbox:
     def __init__(self, engine: Engine) -> None:
         self.raised = np.zeros(0, bool)
         self.counts = np.zeros(0, np.int32)  # What a flag's cell holds beside it.
+        self.served = 0  # The calls that have ended.
         self._engine = engine
         self._landed_ps = 0
         self._missing = 0
@@ -20,16 +21,13 @@ class Mailbox:
         if (more := flags - len(self.raised)) > 0:
             self.raised, self.counts = (np.pad(each, (0, more)) for each in (self.raised, self.counts))
 
-    def post(self, cells: Array, counts: Array | int, landing_ps: int) -> bool:
-        """False if one of the flags is still raised from an earlier call."""
-        free = not self.raised[cells].any()
+    def post(self, cells: Array, counts: Array | int, landing_ps: int) -> None:
         self.raised[cells], self.counts[cells] = True, counts
         self._landed_ps = max(self._landed_ps, landing_ps)
         self._missing -= len(cells)
         if self._complete is not None and self._missing <= 0:
             complete, self._complete = self._complete, None
             complete.succeed()
-        return free
 
     def wait(self, flags: int) -> Steps:
         """Until the first `flags` are raised."""

@@ -1,5 +1,6 @@
 """One rank's part in an MoE call, as its kernel sees it: the peers' windows, the flags, and its own cores."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,14 +29,26 @@ class Meeting:
 
     number: int
     sizes: Sizes
-    half: int
+    count: int  # Of the calls of its kind before it.
     tally: Tally
     calls: dict[int, str] = field(default_factory=dict)
     states: dict[int, Callable[[], str]] = field(default_factory=dict)
     clocks: dict[int, Clock] = field(default_factory=dict)  # What each rank had done before it.
     inputs: dict[int, list[Array]] = field(default_factory=dict)  # Kept only to verify.
     described: dict[int, Sizes] = field(default_factory=dict)
+    sent: set[int] = field(default_factory=set)
+    tokens: dict[int, int] = field(default_factory=dict)  # In combine, how many each rank has.
+    rows_for: Counter[int] = field(default_factory=Counter)
     ended: int = 0
+
+    @property
+    def half(self) -> int:
+        return self.count % 2
+
+    @property
+    def turn(self) -> int:
+        """How many calls have had its half before."""
+        return self.count // 2
 
     @cached_property
     def all_clocks(self) -> Clock:
@@ -86,6 +99,8 @@ class Part:
                 f"token {token} has the experts {ids[token].tolist()} in {region.block.name}, needs {needs}"
             )
         self._meeting.tally.expert_rows += np.bincount(ids.ravel(), minlength=experts)
+        if self.sizes.op == "moe_combine":
+            self._meeting.tokens[self.rank] = len(ids)
         return ids.astype(np.int64)
 
     def error(self, message: str) -> InputError:
@@ -104,7 +119,10 @@ class Part:
         if flight and here != there:
             landing_ps += world.network.path(here, there).latency_ps
             self._usage.link_bytes += len(cells) * FLAG_BYTES
-        if not self._exchange.mailboxes[self.sizes.op, self._meeting.half][rank].post(cells, counts, landing_ps):
+        mailbox = self._exchange.mailboxes[self.sizes.op, self._meeting.half][rank]
+        self._meeting.rows_for[rank] += len(cells)
+        mailbox.post(cells, counts, landing_ps)
+        if mailbox.served < self._meeting.turn:
             world.hazards.report(
                 f"race on the window of rank {there}: {self._usage.accessor.what} overwrites rows that are not read "
                 "yet, as it is two calls ahead; a moe_dispatch between two of moe_combine keeps the ranks together",
@@ -116,10 +134,13 @@ class Part:
 
         def state() -> str:
             lacking = np.unique(senders[~self.mailbox.raised[: len(senders)]])
-            return f", polling for flags of rank {number_ranges([self.devices[each] for each in lacking])}"
+            sent = all(each in meeting.sent for each in lacking)
+            why = ", which has sent all its rows: do expert_ids, expand_idx and `cumulative` agree with dispatch?"
+            return f", polling for flags of rank {number_ranges([self.devices[each] for each in lacking])}" + why * sent
 
         meeting = self._meeting
         meeting.states[self.rank] = state
+        meeting.sent.add(self.rank)
         yield from self.cores.poll(self.mailbox.wait(len(senders)))
         self._flags_ps = self._world.engine.now_ps
         heard = [each for each in np.unique(senders).tolist() if each in meeting.clocks]
@@ -135,6 +156,7 @@ class Part:
         region.block.stale |= not (self.data or steers)
 
     def end(self) -> None:
+        self.mailbox.served += 1
         self._meeting.tally.add(self.rank, self._start_ps, self._flags_ps, self._world.engine.now_ps)
 
 

@@ -12,8 +12,8 @@ from cannsim_perf.result import MoeResult
 from cannsim_perf.trace import PS_PER_US
 from hwmodels.network import Link
 
-_LEAST_LAG = 0.05  # Of a call's mean duration. Below it, no rank is named.
-_UNEVEN_ROWS = 1.1
+_LEAST_LAG = 0.1  # Of a call's mean duration. Below it, no rank is named.
+_UNEVEN = 1.1
 
 
 class Tally:
@@ -50,7 +50,8 @@ class Tally:
     def _straggler(self, count: int) -> tuple[int | None, float, str | None]:
         """All ranks wait for the slowest, so their ends say little. Compare when each could end by itself."""
         start_ps, flags_ps, end_ps = self._times_ps / np.maximum(self._calls, 1)
-        moving_ps = self._link_ps() / count + end_ps - flags_ps
+        link_ps = self._link_ps() / count
+        moving_ps = link_ps + end_ps - flags_ps
         rank = int(np.argmax(start_ps + moving_ps))
 
         def excess(values: Array) -> float:
@@ -58,14 +59,23 @@ class Tally:
 
         if (lag_ps := excess(start_ps + moving_ps)) < _LEAST_LAG * (end_ps - start_ps).mean():
             return None, lag_ps, None
-        cause = "its links are slower"
+        sent, received = self.rows.sum(1), self.rows.sum(0)
+        verb, rows = max(("receives", received), ("sends", sent), key=lambda each: excess(each[1]))
         if excess(start_ps) > excess(moving_ps):
             cause = "it starts late"
+        elif rows[rank] > _UNEVEN * (usual := rows[rank] - excess(rows)):
+            cause = f"it {verb} {rows[rank] / count:,.0f} rows, and the others about {usual / count:,.0f}"
+        elif self._slowed(self._devices[rank]):
+            cause = "its links are slower"
+        elif excess(link_ps) > excess(moving_ps) / 2:
+            cause = "more of its rows take busy links"
         else:
-            for verb, rows in (("sends", self.rows.sum(1)), ("receives", self.rows.sum(0))):
-                if rows[rank] > _UNEVEN_ROWS * (usual := rows[rank] - excess(rows)):
-                    cause = f"it {verb} {rows[rank] / count:,.0f} rows, and the others about {usual / count:,.0f}"
+            cause = "its rows lie unevenly on its cores"
         return self._devices[rank], lag_ps, cause
+
+    def _slowed(self, device: int) -> bool:
+        topology = self._world.network.topology
+        return device in topology.slow_ranks or any(device in ends for ends in topology.slow_links)
 
     def _link_ps(self) -> Array:
         """For each rank, how long the busiest link of a route is in use: the mean over its routes out, or those in."""

@@ -19,19 +19,7 @@ from hwmodels.chip import Chip
 # What torch_npu.npu.get_soc_version gives.
 _SOC_VERSIONS = {"910B1": 220, "910B2": 221, "910B3": 223, "910B4": 224}
 _FAMILY_VERSIONS = {"a2": 221, "a3": 252, "a5": 260}
-_FACTORIES = (
-    "empty",
-    "zeros",
-    "ones",
-    "full",
-    "rand",
-    "randn",
-    "randint",
-    "arange",
-    "tensor",
-    "empty_like",
-    "zeros_like",
-)
+_FACTORIES = "empty zeros ones full rand randn randint arange tensor as_tensor empty_like zeros_like"
 _STREAM_NAMES = (
     "Stream Event NPUGraph graph stream device current_stream default_stream set_stream is_current_stream_capturing"
 )
@@ -77,12 +65,19 @@ def _refuse_processes(*args: Any, **kwargs: Any) -> NoReturn:
     raise caller_error("torch.distributed is not supported: a multi-process launch cannot share the simulated machine")
 
 
-def _with_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    @wraps(factory)
-    def make(*args: Any, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
-        return transfers.pinned(factory(*args, **kwargs)) if pin_memory else factory(*args, **kwargs)
+def _with_index(given: Any) -> Any:
+    """PyTorch cannot ask a backend in Python for its current device, and would take the first."""
+    is_bare = isinstance(given, str | torch.device) and str(given) == "npu"
+    return torch.device("npu", index_of(None)) if is_bare else given
 
-    return make
+
+def _adapted(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @wraps(function)
+    def call(*args: Any, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
+        made = function(*map(_with_index, args), **{key: _with_index(each) for key, each in kwargs.items()})
+        return transfers.pinned(made) if pin_memory else made
+
+    return call
 
 
 @cache
@@ -118,8 +113,9 @@ def modules() -> dict[str, ModuleType]:
         torch.Tensor: {
             "pin_memory": lambda t, device=None: transfers.pinned(t.clone()),
             "is_pinned": transfers.is_pinned,
+            "to": _adapted(torch.Tensor.to),
         },
-        torch: {name: _with_pinning(getattr(torch, name)) for name in _FACTORIES},
+        torch: {name: _adapted(getattr(torch, name)) for name in _FACTORIES.split()},
         torch.distributed: {"init_process_group": _refuse_processes},
     }
     for owner, members in patches.items():

@@ -5,6 +5,7 @@ and again when the stream reaches it. So the host does not wait, and a captured 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from hwmodels.engine import Steps
 
 aten = torch.ops.aten
 _ALLOCATING = (aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided)
+_PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 _INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 
 
@@ -53,6 +55,13 @@ def _index(device: torch.device) -> int | None:
     return session.current().checked(device.index) if device.type == "npu" else None
 
 
+def _exactly(func: Any, *args: torch.Tensor, **kwargs: Any) -> torch.Tensor:
+    """A product with the bits that the simulated cube gives."""
+    if len({each.dtype for each in args}) > 1:
+        return func(*args, **kwargs)  # For its error.
+    return func(*(each.double() for each in args), **kwargs).float().to(args[0].dtype)
+
+
 def _poisoned(plain: torch.Tensor) -> torch.Tensor:
     plain.untyped_storage().fill_(POISON_BYTE)
     return plain
@@ -60,6 +69,8 @@ def _poisoned(plain: torch.Tensor) -> torch.Tensor:
 
 class _Call:
     def __init__(self, func: Any, args: Any, kwargs: Any, ours: list[NpuTensor], device: int | None) -> None:
+        is_product = func in _PRODUCTS and ours[0].dtype in (torch.float16, torch.bfloat16)
+        self._compute = partial(_exactly, func) if is_product else func
         self._func, self._given, self._ours, self._device = func, (args, kwargs), ours, device
         named = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
         changed = [named.get(each.name) for each in func._schema.arguments if each.alias_info and each.is_write]
@@ -67,7 +78,7 @@ class _Call:
 
     def now(self) -> Any:
         args, kwargs = tree_map(lambda each: each.plain if isinstance(each, NpuTensor) else each, self._given)
-        result = self._func(*args, **kwargs)
+        result = self._compute(*args, **kwargs)
         for each in self._written:
             each.follow()
         return result
@@ -140,7 +151,7 @@ class _Call:
             result = None if not returns else self._written[0] if len(returns) == 1 else tuple(self._written)
             return result, lambda: func(*args, **kwargs)
         try:
-            sketch = func(*args, **kwargs)
+            sketch = self._compute(*args, **kwargs)
         except (RuntimeError, IndexError):  # Perhaps over a stale index.
             return None, None
         if not all(torch.is_tensor(each) for each in tree_leaves(sketch)):
@@ -148,7 +159,7 @@ class _Call:
         targets = [each.detach() for each in tree_leaves(sketch)]
 
         def fill() -> None:
-            for target, value in zip(targets, tree_leaves(func(*args, **kwargs)), strict=True):
+            for target, value in zip(targets, tree_leaves(self._compute(*args, **kwargs)), strict=True):
                 target.copy_(value)
 
         return self.wrapped(sketch), fill

@@ -1,7 +1,7 @@
 """One launch's accesses to communication windows.
 
 Kernels on several devices use a window at once, so each access is checked as it happens, with every pipe as an actor
-of its own. Reading a flag with S orders the reader after the write that it sees.
+of its own. Waiting for a flag orders the reader after the write that it sees.
 """
 
 from collections.abc import Hashable
@@ -29,7 +29,8 @@ class PeerAccesses:
         actor = self._pipes.setdefault((clock.block, lane), (self._task.actor, clock.block, lane))
         known = self._known(clock)
         self.learned[actor] = known[actor]
-        who = Accessor(actor, known, f"{use.who} on rank {self._rank}")
+        hint = " (to poll a flag, use wait_value)" * (use.instr.op == "get_value")
+        who = Accessor(actor, known, f"{use.who} on rank {self._rank}{hint}")
         self._hazards.access(who, Touch(window, spans, use.write))
         if use.write:
             window.wrote(spans, known, real)

@@ -100,10 +100,10 @@ class BlockPipes(Executor):
                 continue
             elif not isinstance(place[0], PeerWindow):
                 self._global.access(use, *place, clock)
-            elif use.write or use.instr.op == "copy":
-                self.peers.access(use, place[0], place[1], clock, real)
-            else:
+            elif use.instr.op == "wait_value":
                 self.peers.acquire(use, place[0], place[1], clock)
+            else:
+                self.peers.access(use, place[0], place[1], clock, real)
 
     def _transfer(self, transfer: Transfer, place: Place, ready_ps: int, free_ps: int) -> simpy.Event:
         block, base = place

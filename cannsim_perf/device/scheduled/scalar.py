@@ -140,14 +140,17 @@ class ScalarUnit:
         (use,) = uses_of(Instr("wait_value", self._number, (), (operand,), site))
         period_ps, spans = self._access_ps(place, write=False) or 1, use.spans(offset)
 
-        def lacking() -> int:
-            return int(np.count_nonzero(self._elements(use, place) != np.array(value).astype(operand.dtype.numpy)))
+        def lacking() -> Array:
+            flags = self._elements(use, place)
+            others: Array = flags[flags != np.array(value).astype(operand.dtype.numpy)]
+            return others
 
         def reads() -> Steps:
             yield from self._catch_up()
-            while (count := lacking()) or pipes.stopped:
+            while len(others := lacking()) or pipes.stopped:
                 pipes.polling[self._number] = (
-                    f"{window.name}, {spans}, at {site}: {count} of {operand.size} flags are not {value}"
+                    f"{window.name}, {spans}, at {site}: {len(others)} of {operand.size} flags are not {value}, "
+                    f"and the first is {others[0] if len(others) else value}"
                 )
                 yield window.watch(spans, self._engine.event())
                 # A flag that is raised and lowered between two reads is missed, as on hardware.
@@ -177,7 +180,7 @@ class ScalarUnit:
         control = self._pipes.control
         if control is not None and not use.write and not control.holds(use, place):
             what = f"{use.instr.op} reads {place[0].name if place else 'UB'}"
-            raise InputError(f"{use.instr.site}: {what}, whose data --no-data skips; run with data")
+            raise InputError(f"{use.instr.site}: {what}, whose data --no-data skips; run with data, or steer by int32")
         return effects.view(use.operand, self._pipes.memories([use], place))
 
     def _done(self, use: Use, place: Place | None) -> None:
