@@ -9,7 +9,9 @@ import cannsim_perf
 import hwmodels
 from cannsim_perf.compat import pypto
 from cannsim_perf.compat.acl.registry import FUNCTIONS
+from cannsim_perf.compat.pypto import FUNCTIONS as PYPTO_FUNCTIONS
 from cannsim_perf.compat.standins import as_modules
+from cannsim_perf.ops import distributed
 from cannsim_perf.ops.operator import operators
 from hwmodels import load_chip
 
@@ -55,6 +57,6 @@ def test_ci_runs_the_readmes_test_command():
 def test_the_manual_names_the_whole_public_surface():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     names = [*cannsim_perf.__all__, *hwmodels.__all__, *cannsim_perf.ascendc.__all__, *cannsim_perf.atb.__all__]
-    names += [*FUNCTIONS, *operators()]
+    names += [*FUNCTIONS, *operators(), *distributed.NAMES, *(name.split(".")[-1] for name in PYPTO_FUNCTIONS)]
     in_ranges = re.compile(r"u?int(16|32)")  # The manual gives these as `int8` to `int64`.
     assert [name for name in names if not in_ranges.fullmatch(name) and not re.search(rf"\b{name}\b", manual)] == []

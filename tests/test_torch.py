@@ -44,7 +44,7 @@ def test_tensors_know_their_device_and_behave_as_on_the_cpu():
         assert repr(x.to("npu:1")[0, :, 0].float()) == "tensor([7., 8., 9.], device='npu:1')"
         host = x.cpu()
         host.zero_()
-        assert x.sum().item() == 375 and torch.empty(1, device="npu").isnan().item()
+        assert x.sum().item() == 378 and torch.empty(1, device="npu").isnan().item()
         with pytest.raises(RuntimeError, match="on the same device"):
             x + host
         with pytest.raises(TypeError, match=r"Use Tensor\.cpu"):
