@@ -329,3 +329,38 @@ def test_compare_takes_a_program(cli, write):
 def test_what_is_not_supported_is_named(cli, write, line, message):
     done = cli("exec", "--no-plots", write("p.py", textwrap.dedent(f"import multiprocessing, pypto\n{line}\n")))
     assert done.returncode and f"p.py:2: {message}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [lambda x: pypto.cast(x, pypto.DT_FP32), lambda x: pypto.reshape(x, [4, 8]), lambda x: pypto.concat([x], 0)],
+)
+def test_a_value_that_needs_no_computing_still_outlives_its_source(keep):
+    def body(x, out):
+        moved = pypto.full([4, 8], 0.0, pypto.DT_FP32)
+        kept, moved[:] = keep(x), x
+        x[0:, 0:] = x * 0.0
+        out[:] = kept + moved
+
+    x, out = randn((4, 8)), np.zeros((4, 8), np.float32)
+    with Program():
+        as_jit(body, x.copy(), out)
+    assert (out == 2 * x).all()
+
+
+def test_empty_parts_and_tails_are_written_as_far_as_they_are_valid():
+    def body(x, out):
+        out[4:12, :] = 1.0
+        out[0:, 0:] = pypto.concat([x, pypto.view(x, [4, 8], [4, 0])], 0)
+        out[0:, 0:] = x + pypto.view(x, [4, 8], [4, 0])
+
+    x, out = randn((4, 8)), np.zeros((6, 8), np.float32)
+    with Program() as program:
+        as_jit(body, x, out)
+    assert (out[:4] == x).all() and (out[4:] == 1).all()
+    assert any("an operand of add has no valid element" in note for note in program.result.notes)
+
+
+def test_writing_through_a_view_is_refused():
+    with Program(), pytest.raises(InputError, match="writing through a view is not supported"):
+        as_jit(lambda x, out: pypto.assemble(x, [0, 0], out[0:4, 0:8]), randn((4, 8)), randn((4, 8)))

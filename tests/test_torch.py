@@ -162,3 +162,58 @@ def test_pyptos_own_dual_dst_test(cli, shared, dual_dst, pairs):
     result = json.loads(done.stdout)
     assert (done.returncode, result["counters"]["dual_dst_pairs"]) == (0, pairs)
     assert sum(step["kind"] == "kernel" for step in result["steps"]) == 8
+
+
+def queued(size=(8, 64)):
+    """Twos, from a kernel that has yet to run."""
+    out = torch.zeros(size, device="npu")
+    add_one(torch.ones(size, device="npu"), out)
+    return out
+
+
+def test_inference_mode_waits_for_queued_kernels():
+    with program():
+        outside = queued()
+        with torch.inference_mode():
+            assert (queued().cpu() == 2).all() and (queued().half().t().contiguous() == 2).all()
+            assert queued().to("npu:1").device.index == 1 and (outside.t().reshape(-1) == 2).all()
+
+
+def test_storage_that_grows_or_is_replaced_keeps_queued_results_and_its_views():
+    with program():
+        grown = queued()
+        view = grown[0]
+        grown.resize_(16, 64)
+        add_one(grown[:8], grown[:8])
+        assert (view == 3).all()
+        out = torch.zeros(0, device="npu")
+        assert torch.add(queued(), 1, out=out).shape == (8, 64) and (out == 3).all()
+        add_one(torch.zeros(8, 64, device="npu").set_(queued()), out)
+        assert (out == 3).all()
+        with pytest.raises(RuntimeError, match="must match the size"):
+            queued().add_(torch.zeros(3, device="npu"))
+
+
+def test_the_devices_seed_repeats_its_numbers():
+    with program():
+        draws = [(torch.npu.manual_seed(seed), torch.randn(4, device="npu").tolist())[1] for seed in (1, 1, 2)]
+        assert draws[0] == draws[1] != draws[2]
+
+
+def test_a_steered_kernel_takes_its_arguments_as_they_were_at_the_launch():
+    class Slots:
+        __slots__ = ("factor",)
+
+    @pypto.jit
+    def scale(x, turns, out, config):
+        pypto.set_vec_tile_shapes(8, 64)
+        for _ in pypto.loop(turns[0]):
+            out[:] = x * config.factor
+
+    with program():
+        turns, config = torch.ones(1, dtype=torch.int32).npu(), Slots()
+        outs = [torch.zeros(8, 64, device="npu") for _ in range(2)]
+        for config.factor, out in zip((3.0, 5.0), outs, strict=True):
+            scale(queued(), turns, out, config)
+        config.factor = 0.0
+        assert [out.mean().item() for out in outs] == [6, 10]

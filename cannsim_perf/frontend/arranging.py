@@ -10,7 +10,7 @@ from cannsim_perf.frontend import layouts, memory
 from cannsim_perf.frontend import tensor as front
 from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.elementwise import operation, select
-from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted, number
+from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted, number, watched
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang.tensor import Tensor, with_rank
 
@@ -51,7 +51,11 @@ def concat(tensors: Sequence[front.Tensor], dim: int = 0) -> Any:
                 ]
         return layouts.joined(parts, axis)
 
-    return apply("concat", join, (list(tensors),), {})
+    joined, tensors = None, list(tensors)
+    if not current().sketch and tensors[1:] and front.tensor_of(tensors[-1], "concat's last part").read() is None:
+        joined = concat(tensors[:-1], dim)
+    result = apply("concat", join, (tensors,), {})
+    return result if joined is None else watched(front.Tensor.of(result.sizes, result.dtype, joined.data))
 
 
 @api()

@@ -46,7 +46,8 @@ def setitem(tensor: Tensor, key: Any, value: Any) -> None:
     sliced = [axis for axis, item in enumerate(items) if isinstance(item, slice)]
     if not isinstance(value, Tensor):
         like = getitem(tensor, key) if sliced else None
-        value = FUNCTIONS["full"](like.shape if like is not None else [1] * len(items), value, tensor.dtype)
+        shape, valid = ([1] * len(items), None) if like is None else (like.shape, like.valid_shape)
+        value = FUNCTIONS["full"](shape, value, tensor.dtype, valid_shape=valid)
     if value.dim != len(items):
         if value.dim != len(sliced):
             raise caller_error(f"cannot assign a value of shape {list(value.sizes)} to {len(sliced)} sliced axes")

@@ -9,6 +9,7 @@ import numbers
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any
+from weakref import WeakValueDictionary
 
 from cannsim_perf.device.isa import BLOCK_BYTES
 from cannsim_perf.errors import caller_error
@@ -17,7 +18,7 @@ from cannsim_perf.frontend.enums import Element
 from cannsim_perf.frontend.scalars import SymbolicScalar
 from cannsim_perf.frontend.tensor import FUNCTIONS, METHODS, Tensor, tensor_of
 from cannsim_perf.lang import tensor as lang
-from cannsim_perf.lang.graph import Graph, Storage
+from cannsim_perf.lang.graph import Graph, Storage, Window
 
 _UNCUT = (1 << 40,) * 8
 _SOME_SIZE = 2  # Stands for a dynamic one in a sketch.
@@ -77,6 +78,10 @@ def apply(name: str, function: Callable[..., Any], args: Any, kwargs: Any, align
     with entered(Recording(sketch, sketch=True)):
         static = _call(function, args, kwargs, [stand_in(each) for each in tensors])
     if recording.sketch or any(each is None for each in data):
+        if not recording.sketch and any(
+            each is not None and each.shape == getattr(static, "shape", None) for each in data
+        ):
+            recording.graph.notes[f"an operand of {name} has no valid element, so its result has none"] = None
         return _wrapped(None, static)
     return _wrapped(_call(function, args, kwargs, _common(tensors) if aligned else data), static)
 
@@ -118,11 +123,18 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any, data: Sequence[A
     return function(*args, **kwargs)
 
 
+def watched(tensor: Tensor) -> Tensor:
+    """For one that may only show memory. It gets a copy of its own before that memory is written."""
+    if tensor.data is not None and isinstance(window := tensor.data.value, Window):
+        current().views.setdefault(window.storage, WeakValueDictionary())[tensor.id] = tensor
+    return tensor
+
+
 def _wrapped(data: Any, static: Any) -> Any:
     like = data if static is None else static
     if isinstance(like, tuple | list):
         return [_wrapped(data and data[at], static and static[at]) for at in range(len(like))]
-    return Tensor.of(like.shape, like.dtype, data)
+    return watched(Tensor.of(like.shape, like.dtype, data))
 
 
 def _common(tensors: list[Tensor]) -> list[lang.Tensor]:

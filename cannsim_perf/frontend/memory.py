@@ -11,24 +11,17 @@ from cannsim_perf.errors import caller_error
 from cannsim_perf.frontend import layouts
 from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.enums import dtype_of
-from cannsim_perf.frontend.lifting import api, apply, axis_of, number
+from cannsim_perf.frontend.lifting import api, apply, axis_of, number, watched
 from cannsim_perf.frontend.tensor import Tensor, plain, tensor_of
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang import tensor as lang
-from cannsim_perf.lang.graph import Window
+from cannsim_perf.lang.graph import Storage, Window
 
 
 def sizes_of(given: Any, what: str, rank: int | None = None) -> tuple[Any, ...]:
     if not isinstance(given, Sequence) or len(given) != (rank or len(given) or 1):
         raise caller_error(f"found {given!r} for {what}, needs a list of {rank or 'one or more'} integers")
     return tuple(map(plain, given))
-
-
-def watched(tensor: Tensor) -> Tensor:
-    """A view keeps the value that it had when what it shows is replaced by `move`."""
-    if tensor.data is not None and isinstance(window := tensor.data.value, Window):
-        current().views.setdefault(window.storage, WeakValueDictionary())[tensor.id] = tensor
-    return tensor
 
 
 @api()
@@ -54,7 +47,9 @@ def view(
     if wanted:
         room = (own - start for own, start in zip(source.sizes, starts, strict=True))
         data = layouts.resized(data, tuple(map(min, wanted, sizes, room)))
-    return watched(Tensor.of(sizes, source.dtype, data))
+    result = Tensor.of(sizes, source.dtype, data)
+    result.is_view = source.stored or source.is_view
+    return watched(result)
 
 
 def bitcast(x: lang.Tensor, dtype: DType) -> lang.Tensor:
@@ -105,10 +100,25 @@ def write(target: Tensor, source: Tensor, offsets: Any, add: bool = False) -> No
 
 
 def writable(target: Tensor) -> lang.Tensor:
+    if target.is_view:
+        raise caller_error("writing through a view is not supported; write to the tensor itself, at the view's offsets")
     memory = target.store()
     assert isinstance(memory.value, Window)
     current().written.add(memory.value.storage)
+    _detach(memory.value.storage, views=False)
     return memory
+
+
+def _detach(storage: Storage, views: bool) -> None:
+    """Values keep what they are when their memory is written. A view does so only if all of it is replaced."""
+    recording = current()
+    watching = recording.views.get(storage, WeakValueDictionary())
+    for each in list(watching.values()):
+        if views or not each.is_view:
+            del watching[each.id]
+            if each.data is not None and isinstance(each.data.value, Window) and not each.stored:
+                each.data, each.is_view = f.expand(each.data, each.data.shape), False
+                recording.graph.optional.add(recording.graph.nodes[-1])
 
 
 @api("move", method=True)
@@ -122,7 +132,7 @@ def move(target: Tensor, other: Tensor) -> None:
         return
     data = None if current().sketch else source.read()
     target.sizes, target.dtype, target.dynamic = source.sizes, source.dtype, source.dynamic
-    target.data, target.stored, target.unwritten = data, False, False
+    target.data, target.stored, target.unwritten, target.is_view = data, False, False, False
     if data is not None and target.moves == "store" and target.declared_shape:
         memory = target.store()
         target.data, target.stored = memory.part((0,) * target.dim, data.shape), data.shape == target.sizes
@@ -135,10 +145,7 @@ def _overwrite(target: Tensor, source: Tensor) -> None:
         if source.sizes != target.sizes and math.prod(source.sizes) == math.prod(target.sizes):
             source = reshape(source, target.sizes)
         assert target.data is not None and isinstance(target.data.value, Window)
-        for each in list(recording.views.pop(target.data.value.storage, {}).values()):
-            if each.data is not None and isinstance(each.data.value, Window) and not each.stored:
-                each.data = f.expand(each.data, each.data.shape)
-                recording.graph.optional.add(recording.graph.nodes[-1])
+        _detach(target.data.value.storage, views=True)
     if not recording.sketch or source.dim == target.dim:
         write(target, source, (0,) * target.dim)
 
@@ -155,10 +162,11 @@ def reshape(input: Tensor, shape: Any, *, valid_shape: Any = None, inplace: bool
         return result
     if math.prod(sizes) != math.prod(source.sizes):
         raise caller_error(f"cannot reshape {list(source.sizes)} to {list(sizes)}")
-    if inplace and source.stored and not valid_shape:
+    if inplace and source.stored and (not valid_shape or sizes_of(valid_shape, "valid_shape", len(sizes)) == sizes):
         result.data, result.stored, result.name = layouts.reshaped(data, sizes), True, source.name
-        result.moves = "write" if source.moves == "write" else "rebind"
+        result.moves = "write"
         return result
+    result.is_view = inplace and (source.stored or source.is_view)
     valid = sizes_of(valid_shape, "valid_shape", len(sizes)) if valid_shape else _valid_after(source, sizes)
     if valid is not None and min(valid) <= 0:
         return result

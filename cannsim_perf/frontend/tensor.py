@@ -38,6 +38,7 @@ class Tensor:
     in new memory, or only "rebind" the handle.
     """
 
+    is_view = False  # It shows later writes to its memory.
     __array_ufunc__ = None  # So that `numpy_scalar * tensor` comes to __rmul__.
 
     def __init__(

@@ -1,7 +1,10 @@
 """PyPTO kernels as stream tasks. Each is compiled once for a signature, and for the elements that steer it."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import copy_context
+from copy import deepcopy
+from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -102,6 +105,8 @@ def launchable(
             return Launchable(work_of(graph, image), lambda: graph, False, lambda: graph)
     except _NeedsData:
         pass
+    with suppress(TypeError):  # It is recorded later, with the arguments as they are now.
+        attributes = deepcopy(dict(attributes))
     return Launchable(Work(name, "kernel", run, partial=True), lambda: compiled(read)[0], True, lambda: last[0][0])
 
 
@@ -113,8 +118,16 @@ def _frozen(given: Any, depth: int = 8) -> Any:
         return (type(given), *(_frozen(each, depth) for each in given))
     if hasattr(given, "tolist"):
         return type(given), _frozen(given.tolist(), depth)
-    if depth and hasattr(given, "__dict__") and not callable(given):
-        return type(given), _frozen(vars(given), depth - 1)
+    has_fields = hasattr(given, "__dict__") or hasattr(given, "__slots__")
+    if depth and has_fields and not callable(given) and not isinstance(given, Enum):
+        of_class = (
+            name
+            for kind in type(given).__mro__
+            for name, each in vars(kind).items()
+            if not (name.startswith("_") or callable(each) or isinstance(each, property | classmethod))
+        )
+        names = sorted({*getattr(given, "__dict__", ()), *of_class})
+        return type(given), _frozen({name: getattr(given, name, None) for name in names}, depth - 1)
     if isinstance(given, float) or not isinstance(given, Hashable):
         return type(given), repr(given)
     return type(given), given

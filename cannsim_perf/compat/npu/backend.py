@@ -89,7 +89,8 @@ def modules() -> dict[str, ModuleType]:
         "torch_npu.npu",
         {
             **{name: getattr(streams, name) for name in _STREAM_NAMES.split()},
-            **dict.fromkeys(("empty_cache", "manual_seed", "manual_seed_all", "init"), _nothing),
+            **dict.fromkeys(("empty_cache", "init"), _nothing),
+            **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
             **dict.fromkeys(("is_available", "is_initialized"), session.is_open),
             **dict.fromkeys(("memory_allocated", "memory_reserved"), _used_bytes),
             "_is_in_bad_fork": lambda: False,

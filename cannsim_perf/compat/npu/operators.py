@@ -4,6 +4,7 @@ One whose tensors are settled runs at once. Otherwise it runs now on stale data,
 and again when the stream reaches it. So the host does not wait, and a captured graph can replay it.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,12 +23,16 @@ from hwmodels.engine import Steps
 
 aten = torch.ops.aten
 _ALLOCATING = (aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided)
-_PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
+_PRODUCTS = [getattr(op, form) for op in (aten.mm, aten.bmm, aten.addmm, aten.baddbmm) for form in ("default", "out")]
+_REALLOCATING = (aten.resize_, aten.resize_as_, aten.set_)
 _INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 
 
 def dispatch(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     family = func.overloadpacket
+    # Under inference mode `to`, `contiguous` and their like arrive whole, and would pass for views.
+    if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), torch._C.DispatchKey.CompositeImplicitAutograd):
+        return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     if family is aten._copy_from:
         return transfers.copy(args[1], args[0], *args[2:])
     if family is aten.copy_ and args[0].device != args[1].device:
@@ -46,7 +51,12 @@ def dispatch(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if "device" in kwargs:
         kwargs |= {"device": torch.device("cpu")}
     call = _Call(func, args, kwargs, ours, device)
-    if device is None or family in _ALLOCATING or func.is_view or torch.Tag.inplace_view in func.tags:
+    if family in _REALLOCATING and not all(each.memory.settled for each in ours):
+        session.current().runtime.synchronize(device)  # Queued tasks hold the storage that it may free.
+    if func.is_view and device is not None:
+        with torch.inference_mode(ours[0].is_inference()):  # A view is of the same kind as its base.
+            return call.wrapped(call.now())
+    if device is None or family in (*_ALLOCATING, *_REALLOCATING) or torch.Tag.inplace_view in func.tags:
         return call.wrapped(_poisoned(call.now()) if family in _ALLOCATING else call.now())
     return call.in_order()
 
@@ -59,7 +69,9 @@ def _exactly(func: Any, *args: torch.Tensor, **kwargs: Any) -> torch.Tensor:
     """A product with the bits that the simulated cube gives."""
     if len({each.dtype for each in args}) > 1:
         return func(*args, **kwargs)  # For its error.
-    return func(*(each.double() for each in args), **kwargs).float().to(args[0].dtype)
+    out = kwargs.pop("out", None)
+    product = func.overloadpacket.default(*(each.double() for each in args), **kwargs).float().to(args[0].dtype)
+    return product if out is None else out.resize_(product.shape).copy_(product)
 
 
 def _poisoned(plain: torch.Tensor) -> torch.Tensor:
@@ -80,7 +92,7 @@ class _Call:
         args, kwargs = tree_map(lambda each: each.plain if isinstance(each, NpuTensor) else each, self._given)
         result = self._compute(*args, **kwargs)
         for each in self._written:
-            each.follow()
+            each.follow(self._ours)
         return result
 
     def wrapped(self, result: Any) -> Any:
@@ -115,7 +127,7 @@ class _Call:
 
         def run(usage: Usage) -> Steps:
             if later is not None:
-                with torch.no_grad(), _disable_current_modes():
+                with torch.inference_mode(), _disable_current_modes():
                     later()
             yield from ()
 
@@ -133,6 +145,17 @@ class _Call:
             return by_mask
         return torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags
 
+    def _keeps_shapes(self) -> bool:
+        """Tries an operator that writes on copies. One that fails or resizes cannot be put off."""
+        copies = {id(each): each.plain.clone() for each in self._written}
+        args, kwargs = tree_map(lambda each: copies.get(id(each), getattr(each, "plain", each)), self._given)
+        try:
+            with torch.random.fork_rng(devices=[], device_type="cpu"), warnings.catch_warnings(action="ignore"):
+                self._compute(*args, **kwargs)
+        except (RuntimeError, IndexError):
+            return False
+        return all(copies[id(each)].shape == each.shape for each in self._written)
+
     def _postponed(self, capturing: bool) -> tuple[Any, Callable[[], None] | None]:
         """The result, and what fills it in. None if it has to run now."""
         func, returns = self._func, self._func._schema.returns
@@ -148,8 +171,10 @@ class _Call:
         if self._written:
             if len(returns) not in (0, len(self._written)) or not all(each.numel() for each in self._written):
                 return None, None
+            if not self._keeps_shapes():
+                return None, None
             result = None if not returns else self._written[0] if len(returns) == 1 else tuple(self._written)
-            return result, lambda: func(*args, **kwargs)
+            return result, lambda: self._compute(*args, **kwargs)
         try:
             sketch = self._compute(*args, **kwargs)
         except (RuntimeError, IndexError):  # Perhaps over a stale index.

@@ -20,12 +20,25 @@ _MOST_NAMES = 6
 class Memory:
     """A block of a device that lives as long as a tensor or a task refers to it, as with a caching allocator."""
 
-    def __init__(self, session: "Session", device: int, nbytes: int, array: Array | None = None) -> None:
-        hardware = session.runtime.devices[device]
-        self.block: Block = hardware.allocate(nbytes, f"the tensor from {call_path()}", array=array)
+    def __init__(
+        self, session: "Session", device: int, nbytes: int, array: Array | None = None, owner: object = None
+    ) -> None:
+        self.owner = owner  # The framework's storage, which holds `array`.
+        self._hardware = session.runtime.devices[device]
         self._users: set[Queue] = set()
-        session.runtime.world.hazards.mark_written(self.block)
-        weakref.finalize(self, hardware.release, self.block).atexit = False
+        self._allocate(nbytes, array)
+
+    def _allocate(self, nbytes: int, array: Array | None) -> None:
+        hardware = self._hardware
+        self.block: Block = hardware.allocate(nbytes, f"the tensor from {call_path()}", array=array)
+        hardware.world.hazards.mark_written(self.block)
+        self._release = weakref.finalize(self, hardware.release, self.block)
+        self._release.atexit = False
+
+    def replace(self, nbytes: int, array: Array) -> None:
+        """The storage has grown, for all its views."""
+        self._release()
+        self._allocate(nbytes, array)
 
     @property
     def settled(self) -> bool:

@@ -1,6 +1,7 @@
 """A tensor of an `npu` device: a wrapper around a CPU tensor, whose bytes are a block of the simulated device."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,12 @@ def raw_bytes(address: int, nbytes: int, owner: object) -> Array:
 
 def memory_of(plain: torch.Tensor, device: int) -> Memory:
     storage = plain.untyped_storage()
-    return Memory(session.current(), device, storage.nbytes(), raw_bytes(storage.data_ptr(), storage.nbytes(), storage))
+    array = raw_bytes(storage.data_ptr(), storage.nbytes(), storage)
+    return Memory(session.current(), device, storage.nbytes(), array, storage)
+
+
+def _layout(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
 class NpuTensor(torch.Tensor):
@@ -67,19 +73,19 @@ class NpuTensor(torch.Tensor):
     @data.setter
     def data(self, other: Any) -> None:
         vars(torch._C.TensorBase)["data"].__set__(self, other)
-        self.plain, self.memory = other.plain, other.memory
+        self.plain, self.memory = other.plain.detach(), other.memory
 
-    def follow(self) -> None:
-        """Take on the shape, and perhaps the new storage, that an operator has given the CPU tensor."""
-        plain = self.plain
-        if plain.untyped_storage().nbytes() != self.memory.block.nbytes:
-            self.data = NpuTensor(plain, memory_of(plain, self.memory.block.device))
-        elif (plain.shape, plain.stride(), plain.storage_offset()) != (
-            self.shape,
-            self.stride(),
-            self.storage_offset(),
-        ):
-            self.data = NpuTensor(plain, self.memory)
+    def follow(self, operands: Sequence["NpuTensor"]) -> None:
+        """Take on the shape, and perhaps the storage, that an operator has given the CPU tensor."""
+        plain, memory, storage = self.plain, self.memory, self.plain.untyped_storage()
+        if memory.owner is not storage:
+            known = (each.memory for each in operands if each.memory.owner is storage)
+            memory = next(known, None) or memory_of(plain, memory.block.device)
+        elif storage.nbytes() != memory.block.nbytes:
+            memory.replace(storage.nbytes(), raw_bytes(storage.data_ptr(), storage.nbytes(), storage))
+        if memory is not self.memory or _layout(plain) != _layout(self):
+            self.data = NpuTensor(plain, memory)
+            self.plain = plain
 
     def region(self) -> Region:
         """Of a contiguous one."""
