@@ -265,11 +265,12 @@ class Machine:
         dual_dst: bool = True,
         unit_flag: bool = True,
         data: bool = True,
+        full: bool = False,
         topology: str | os.PathLike[str] | dict[str, Any] | None = None,
     ) -> None:
         if devices not in range(1, MAX_DEVICES + 1):
             raise caller_error(f"found {devices!r} devices, needs 1 to {MAX_DEVICES}")
-        for name, value in {"dual_dst": dual_dst, "unit_flag": unit_flag, "data": data}.items():
+        for name, value in {"dual_dst": dual_dst, "unit_flag": unit_flag, "data": data, "full": full}.items():
             if value not in (True, False):
                 raise caller_error(f"found {value!r} for {name}, needs True or False")
         self.chip = chip if isinstance(chip, Chip) else load_chip(chip)
@@ -277,7 +278,9 @@ class Machine:
         links = (
             read_topology(Document("topology"), (), given, self.chip, devices, Path()) if given or devices > 1 else None
         )
-        self._runtime = Runtime(self.chip, devices, data=data, dual_dst=dual_dst, unit_flag=unit_flag, topology=links)
+        self._runtime = Runtime(
+            self.chip, devices, data=data, dual_dst=dual_dst, unit_flag=unit_flag, topology=links, full=full
+        )
 
     @property
     def now_us(self) -> float:

@@ -118,6 +118,7 @@ class Result:
     dual_dst: list[PairResult]
     collectives: list[CollectiveResult]
     moe: list[MoeResult]
+    folded: dict[str, int]
     assumed_figures: list[str]
     output_sha256: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict, repr=False, compare=False, metadata=_NOT_STORED)

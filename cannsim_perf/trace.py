@@ -49,11 +49,26 @@ class Track:
         self.label.append(label)
         self.task.append(task)
 
+    def clear(self) -> None:
+        for column in (self.start_ps, self.end_ps, self.wait_ps, self.cause, self.label, self.task):
+            del column[:]
+
+
+class Fold(NamedTuple):
+    """A stretch of a rank's time that was worked out, not simulated event by event."""
+
+    rank: int
+    start_ps: int
+    end_ps: int
+    what: str
+
 
 class Trace:
     def __init__(self) -> None:
         self.tracks: list[Track] = []
         self.labels: list[Label] = []
+        self.folds: list[Fold] = []
+        self.complete = True  # Otherwise events are dropped once they are added up.
         self.origin_ps = 0  # The first submission, which reports show as time zero.
         self._track_numbers: dict[tuple[int, str, str], int] = {}
         self._label_numbers: dict[Label, int] = {}
@@ -70,6 +85,10 @@ class Trace:
         if number == len(self.labels):
             self.labels.append(label)
         return number
+
+    def fold(self, rank: int, start_ps: int, end_ps: int, what: str) -> None:
+        if self.complete:
+            self.folds.append(Fold(rank, start_ps, end_ps, what))
 
     def launches(self) -> list[tuple[tuple[Track, int], tuple[Track, int]]]:
         """Each task on a stream with the host's call that submitted it, as tracks and times within both."""

@@ -361,6 +361,10 @@ def test_empty_parts_and_tails_are_written_as_far_as_they_are_valid():
     assert any("an operand of add has no valid element" in note for note in program.result.notes)
 
 
-def test_writing_through_a_view_is_refused():
-    with Program(), pytest.raises(InputError, match="writing through a view is not supported"):
-        as_jit(lambda x, out: pypto.assemble(x, [0, 0], out[0:4, 0:8]), randn((4, 8)), randn((4, 8)))
+def test_assemble_writes_through_a_view_unless_that_overhangs():
+    x, out = randn((4, 8)), np.zeros((6, 16), np.float32)
+    with Program():
+        as_jit(lambda x, out: pypto.assemble(x, [0, 0], out[2:6, 8:16]), x, out)
+    assert (out[2:, 8:] == x).all() and np.count_nonzero(out) == x.size
+    with Program(), pytest.raises(InputError, match="writing through a view that is partly valid"):
+        as_jit(lambda x, out: pypto.assemble(x, [0, 0], out[2:8, 8:16]), x, out)

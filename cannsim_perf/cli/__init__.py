@@ -1,5 +1,6 @@
 """The `cannsim-perf` command: arguments in, tables out."""
 
+import gc
 import io
 import os
 import sys
@@ -10,6 +11,8 @@ _PACKAGES = tuple(str(Path(__file__).parents[2] / name) + os.sep for name in ("c
 
 
 def main() -> None:
+    # A run keeps millions of small objects alive, and the default would search them all again and again.
+    gc.set_threshold(200_000, 10, 100)
     from cannsim_perf.cli.commands import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):

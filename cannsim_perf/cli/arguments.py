@@ -20,6 +20,7 @@ SaveOutputs = Annotated[bool, typer.Option("--save-outputs", help="Write each `o
 NoData = Annotated[bool, typer.Option("--no-data", help="Timing only. The times are the same.")]
 NoVerify = Annotated[bool, typer.Option("--no-verify", help="Skip the NumPy reference.")]
 NoPlots = Annotated[bool, typer.Option("--no-plots", help="Skip the pictures.")]
+NoTrace = Annotated[bool, typer.Option("--no-trace", help="Keep no timeline, so that memory does not grow.")]
 Full = Annotated[bool, typer.Option("--full", help="Simulate every instruction singly: no batching or folding.")]
 
 

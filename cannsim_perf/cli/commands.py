@@ -54,6 +54,7 @@ def run(
     no_data: arg.NoData = False,
     no_verify: arg.NoVerify = False,
     no_plots: arg.NoPlots = False,
+    no_trace: arg.NoTrace = False,
     full: arg.Full = False,
 ) -> None:
     """Simulate a scenario, verify it and report."""
@@ -65,6 +66,7 @@ def run(
         data=not no_data,
         verify=not no_verify,
         full=full,
+        trace=not no_trace,
         out=out or _default_out(scenario),
         plots=not no_plots,
         save_outputs=save_outputs,
@@ -87,6 +89,7 @@ def compare(
     no_data: arg.NoData = False,
     no_verify: arg.NoVerify = False,
     no_plots: arg.NoPlots = False,
+    no_trace: arg.NoTrace = False,
     full: arg.Full = False,
 ) -> None:
     """Run variants of a scenario or a .py program side by side; by default dual-dst off and on."""
@@ -99,6 +102,7 @@ def compare(
         data=not no_data,
         verify=not no_verify,
         full=full,
+        trace=not no_trace,
         out=out or _default_out(scenario),
         plots=not no_plots,
         save_outputs=save_outputs,
@@ -118,6 +122,7 @@ def execute(
     no_data: arg.NoData = False,
     no_verify: Annotated[bool, typer.Option("--no-verify", hidden=True)] = False,
     no_plots: arg.NoPlots = False,
+    no_trace: arg.NoTrace = False,
     full: arg.Full = False,
 ) -> None:
     """Run an unchanged Python program; by default on 8 devices of 950PR."""
@@ -128,6 +133,8 @@ def execute(
         module,
         arg.parse_settings(settings),
         data=not no_data,
+        full=full,
+        trace=not no_trace,
         out=out or Path("reports", "runs", programs.program_name(program[0], module)),
         plots=not no_plots,
         quiet_stdout=json,

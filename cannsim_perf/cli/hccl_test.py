@@ -56,7 +56,7 @@ def hccl_test(
         None if mode == "default" else mode, bool(device_time),
     )  # fmt: skip
     rows: list[BandwidthRow] = []
-    for row in study.measure(request, arg.parse_settings(settings), data=not no_data):
+    for row in study.measure(request, arg.parse_settings(settings), data=not no_data, full=full):
         if not json:
             verdict = {True: "success", False: "failed", None: "NULL"}[row.correct]
             columns = (

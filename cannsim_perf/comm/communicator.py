@@ -11,6 +11,8 @@ import simpy
 from cannsim_perf.comm import calls, engines, schedule
 from cannsim_perf.comm.calls import POINT_TO_POINT, Call, HcclError, HcclResult, Parts
 from cannsim_perf.comm.execution import Execution, Member
+from cannsim_perf.comm.folding import FoldedExecution, may_fold
+from cannsim_perf.comm.lockstep import Lockstep
 from cannsim_perf.comm.reference import Reference
 from cannsim_perf.comm.selection import Choice, Selector
 from cannsim_perf.comm.settings import Settings
@@ -107,6 +109,7 @@ class Group:
         self._meetings: dict[Hashable, _Meeting] = {}
         self._last_done: list[simpy.Event | None] = [None] * len(devices)
         self._schedules: dict[Hashable, list[schedule.Round]] = {}
+        self._times: dict[int, dict[str, Lockstep]] = {}  # By the identity of a schedule.
         runtime.hosts.unmatched_calls.append(self._waits)
 
     def release(self, rank: int, by: Accessor) -> None:
@@ -163,7 +166,9 @@ class Group:
         def watch() -> Callable[[], Expected]:
             meeting, place, _ = tickets[0]
             if source is not None and call.reads(rank):
-                meeting.reference.inputs[place] = source.bytes().view(call.dtype.numpy).copy()
+                meeting.reference.take(place, source.bytes().view(call.dtype.numpy))
+            if call.kind == "all_reduce" and out and 0 < out.nbytes == call.counts[0] * call.dtype.itemsize:
+                return lambda: meeting.reference.expected(place, None)
             before = np.empty(0) if out is None else out.bytes().view(call.dtype.numpy).copy()
             return lambda: meeting.reference.expected(place, before)
 
@@ -223,7 +228,10 @@ class Group:
                 f"on rank {self.devices[meeting.ranks[place]]}, one chunk's output overwrites a later chunk's input; "
                 "needs separate buffers or a larger HCCL_BUFFSIZE"
             )
-        meeting.agreed.succeed((choice, Execution(ordered[0], rounds, len(ordered), choice.engine)))
+        given = (ordered[0], rounds, len(ordered), choice.engine)
+        folds = may_fold(self.runtime.world, rounds, len(ordered))
+        execution = FoldedExecution(*given, self._times.setdefault(id(rounds), {})) if folds else Execution(*given)
+        meeting.agreed.succeed((choice, execution))
         return None
 
     def _schedule(self, ordered: list[Call], choice: Choice) -> list[schedule.Round]:

@@ -1,22 +1,22 @@
 """Runs a schedule. A move starts when both its ranks have reached its round."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import simpy
 
 from cannsim_perf.comm.calls import Call
+from cannsim_perf.comm.lockstep import Way
 from cannsim_perf.comm.schedule import Move, Round, steps_of
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.dtypes import Array
 from cannsim_perf.runtime.buffers import Region
 from hwmodels.chip import bytes_per_ps, time_ps
 from hwmodels.engine import Steps
-from hwmodels.network import Link
 from hwmodels.sharing import Bandwidth, Route
 
 _REDUCE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -32,32 +32,43 @@ class Member:
     pipes: Bandwidth | None = None
     pending: int = 0
     round_done: simpy.Event | None = None
-    routes: dict[tuple[int, bool], tuple[Route, int, tuple[Link, ...]]] = field(default_factory=dict)
 
 
 class Execution:
     def __init__(self, call: Call, rounds: list[Round], ranks: int, engine: str) -> None:
         self.link_bytes: Counter[str] = Counter()
         self.steps = steps_of(rounds)
-        self._call = call
-        self._engine_name = engine
-        self._members: dict[int, Member] = {}
+        self.call = call
+        self.rounds = rounds
+        self.ranks = ranks
+        self.engine_name = engine
+        self.members: dict[int, Member] = {}
         self._half_reached: set[int] = set()
-        self._rounds: list[list[list[Move]]] = [[] for _ in range(ranks)]
-        for moves in rounds:
-            mine: dict[int, list[Move]] = {}
+        self._ways: dict[tuple[int, int, bool], Way] = {}
+        self._arrays: dict[tuple[int, int], Array] = {}
+
+    @cached_property
+    def _own_moves(self) -> list[dict[int, list[Move]]]:
+        """By rank and round."""
+        own: list[dict[int, list[Move]]] = [{} for _ in range(self.ranks)]
+        for number, moves in enumerate(self.rounds):
             for move in moves:
-                mine.setdefault(move.sender, []).append(move)
+                own[move.sender].setdefault(number, []).append(move)
                 if move.receiver != move.sender:
-                    mine.setdefault(move.receiver, []).append(move)
-            for rank, own in mine.items():
-                self._rounds[rank].append(own)
+                    own[move.receiver].setdefault(number, []).append(move)
+        return own
+
+    def step_ps(self, world: World) -> int:
+        return time_ps(world.chip, f"hccl.{self.engine_name}_step_us")
 
     def run(self, rank: int, member: Member) -> Steps:
-        self._members[rank] = member
+        return self.run_from(0, rank, member)
+
+    def run_from(self, first: int, rank: int, member: Member) -> Steps:
+        self.members[rank] = member
         world = member.hardware.world
-        step_ps = time_ps(world.chip, f"hccl.{self._engine_name}_step_us")
-        for moves in self._rounds[rank]:
+        step_ps = self.step_ps(world)
+        for moves in (own for number, own in self._own_moves[rank].items() if number >= first):
             if any(move.sender != move.receiver for move in moves):
                 yield world.engine.after(step_ps)
             member.pending, member.round_done = len(moves), world.engine.event()
@@ -70,51 +81,59 @@ class Execution:
             yield member.round_done
 
     def _start(self, move: Move) -> None:
-        sender, receiver = self._members[move.sender], self._members[move.receiver]
-        world, key = sender.hardware.world, (move.receiver, move.reduces)
-        if key not in sender.routes:
-            sender.routes[key] = self._route(sender, receiver, move.reduces)
-        route, latency_ps, links = sender.routes[key]
-        nbytes = sum(count for _, _, count in move.segments) * self._call.dtype.itemsize
+        sender, receiver = self.members[move.sender], self.members[move.receiver]
+        if (key := (move.sender, move.receiver, move.reduces)) not in self._ways:
+            self._ways[key] = self.way(*key)
+        route, latency_ps, links = self._ways[key]
+        nbytes = sum(count for _, _, count in move.segments) * self.call.dtype.itemsize
         sender.usage.hbm_bytes += nbytes * (2 + move.reduces)
         sender.usage.link_bytes += nbytes * bool(links)
         for link in links:
             self.link_bytes[link.name] += nbytes
-        done = world.over_links(route, nbytes, links, latency_ps, sender.usage)
+        done = sender.hardware.world.over_links(route, nbytes, links, latency_ps, sender.usage)
         done.callbacks.append(partial(self._finish, move, sender, receiver))
 
-    def _route(self, sender: Member, receiver: Member, reduces: bool) -> tuple[Route, int, tuple[Link, ...]]:
+    def way(self, sending: int, receiving: int, reduces: bool) -> Way:
         """A reduction also reads its target."""
+        sender, receiver = self.members[sending], self.members[receiving]
         world, source, target = sender.hardware.world, sender.hardware.npu.hbm, receiver.hardware.npu.hbm
         pipes = () if sender.pipes is None else ((sender.pipes, 1.0),)
         if sender is not receiver:
             links, latency_ps = world.network.path(sender.hardware.index, receiver.hardware.index)
-            return (
-                Route(((source, 1.0), *((link, 1.0) for link in links), (target, 1.0 + reduces), *pipes)),
-                latency_ps,
-                links,
-            )
+            loads = ((source, 1.0), *((link, 1.0) for link in links), (target, 1.0 + reduces), *pipes)
+            return Way(Route(loads), latency_ps, links)
         if pipes:
-            return Route(((source, 2.0 + reduces), *pipes)), 0, ()
-        rate = f"hccl.{'ccu_' * (self._engine_name == 'ccu')}{'reduce' if reduces else 'copy'}_gb_s"
-        return Route(((source, 2.0 + reduces),), bytes_per_ps(world.chip, rate)), 0, ()
+            return Way(Route(((source, 2.0 + reduces), *pipes)), 0, ())
+        rate = f"hccl.{'ccu_' * (self.engine_name == 'ccu')}{'reduce' if reduces else 'copy'}_gb_s"
+        return Way(Route(((source, 2.0 + reduces),), bytes_per_ps(world.chip, rate)), 0, ())
 
     def _finish(self, move: Move, sender: Member, receiver: Member, _: Any) -> None:
         if sender.hardware.world.data:
-            for start, at, count in move.segments:
-                source = self._elements(sender.buffers[move.source], start, count)
-                target = self._elements(receiver.buffers[move.target], at, count)
-                if move.reduces:
-                    _REDUCE[str(self._call.reduce)](target, source, out=target)
-                else:
-                    target[...] = source
+            self.apply((move,))
         for member in (sender,) if sender is receiver else (sender, receiver):
             member.pending -= 1
             if not member.pending and member.round_done is not None:
                 member.round_done.succeed()
 
-    def _elements(self, buffer: Region | None, start: int, count: int) -> Array:
+    def apply(self, moves: Iterable[Move]) -> None:
+        arrays, reduce = self._arrays, _REDUCE.get(str(self.call.reduce), np.add)
+        for sender, receiver, segments, source, target, reduces in moves:
+            for start, at, count in segments:
+                found, into = arrays.get((sender, source)), arrays.get((receiver, target))
+                if found is None or len(found) < start + count:
+                    found = self._elements(sender, source, start + count)
+                if into is None or len(into) < at + count:
+                    into = self._elements(receiver, target, at + count)
+                if reduces:
+                    into = into[at : at + count]
+                    reduce(into, found[start : start + count], into)
+                else:
+                    into[at : at + count] = found[start : start + count]
+
+    def _elements(self, rank: int, which: int, count: int) -> Array:
+        """A buffer's first elements. The stage is large, and is backed only as far as it is used."""
+        buffer, dtype = self.members[rank].buffers[which], self.call.dtype
         assert buffer is not None
-        dtype = self._call.dtype
-        first = buffer.offset + start * dtype.itemsize
-        return np.ndarray(count, dtype.numpy, buffer.block.backed(first, first + count * dtype.itemsize), first)
+        memory = buffer.block.backed(buffer.offset, buffer.offset + count * dtype.itemsize)
+        self._arrays[rank, which] = np.ndarray(count, dtype.numpy, memory, buffer.offset)
+        return self._arrays[rank, which]

@@ -11,15 +11,34 @@ from cannsim_perf.lang.reference import Expected, rounding_slack, widened
 
 
 class Reference:
-    """`inputs` are flat copies, taken as each rank starts. A rank that ends has heard from all whom it depends on."""
+    """It takes each rank's input as that starts. A rank that ends has heard from all whom it depends on."""
 
     def __init__(self, calls: Mapping[int, Call]) -> None:
         self.calls = calls
         self.inputs: dict[int, Array] = {}
+        self._total: Array | None = None
+        self._sizes: Array | None = None
 
-    def expected(self, rank: int, before: Array) -> Expected:
-        """The rank's whole output, given what it held `before`."""
+    def take(self, rank: int, flat: Array) -> None:
+        """What is to be reduced is not kept, which would double the memory of a run."""
         call = self.calls[rank]
+        if not call.reduce:
+            self.inputs[rank] = flat.copy()
+            return
+        parts = [flat[at : at + size] for at, size in zip(call.offsets or (0,), call.counts, strict=True)]
+        values = np.concatenate(parts, dtype=np.float64 if call.dtype.is_float else None, casting="unsafe")
+        if self._total is None or self._sizes is None:
+            self._total, self._sizes = values, np.abs(values)
+        elif values.shape == self._total.shape:  # Otherwise the ranks disagree, and none will end.
+            function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[call.reduce]
+            function(self._total, values, out=self._total, casting="unsafe")
+            np.add(self._sizes, np.abs(values, out=values), out=self._sizes, casting="unsafe")
+
+    def expected(self, rank: int, before: Array | None) -> Expected:
+        """The rank's whole output, given what it held `before`. An all-reduce that covers all of it needs none."""
+        call = self.calls[rank]
+        if before is None:
+            return self._whole
         out, slack = widened(before, call.dtype).copy(), None
         count = call.counts[rank if call.offsets else 0]
         if call.reduce:
@@ -50,17 +69,14 @@ class Reference:
         )
 
     @cached_property
+    def _whole(self) -> Expected:
+        values, slack = self._reduced
+        return Expected(widened(values.astype(self.calls[0].dtype.numpy), self.calls[0].dtype), slack)
+
+    @cached_property
     def _reduced(self) -> Expected:
         call, ranks = self.calls[0], len(self.calls)
-        function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[str(call.reduce)]
-        total = sizes = None
-        for rank, own in sorted(self.calls.items()):
-            parts = [
-                self.inputs[rank][at : at + size] for at, size in zip(own.offsets or (0,), own.counts, strict=True)
-            ]
-            values = np.concatenate(parts).astype(np.float64 if call.dtype.is_float else call.dtype.numpy)
-            total = values if total is None else function(total, values)
-            sizes = np.abs(values) if sizes is None else sizes + np.abs(values)
+        total, sizes = self._total, self._sizes
         assert total is not None and sizes is not None
         if not call.dtype.is_float or call.reduce in ("max", "min"):
             return Expected(total)

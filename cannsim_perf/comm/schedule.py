@@ -7,10 +7,11 @@ in place, and no rank touches another's tensors. Only a send goes straight to it
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from cannsim_perf.comm.algorithms.levels import Composition
-from cannsim_perf.comm.algorithms.pattern import ALL_TO_ALL, Pattern, backwards, towards
+from cannsim_perf.comm.algorithms.pattern import ALL_TO_ALL, Pattern, towards
 from cannsim_perf.comm.calls import POINT_TO_POINT, Call, HcclError, HcclResult, Parts, packed
 
 INPUT, OUTPUT, STAGE = range(3)
@@ -28,6 +29,8 @@ class Move(NamedTuple):
     target: int = STAGE
     reduces: bool = False
 
+
+_move = partial(tuple.__new__, Move)  # Three times as fast, and there may be millions.
 
 # A rank starts a round when all its moves of the rounds before are done.
 Round = list[Move]
@@ -114,14 +117,20 @@ def _exchange(
         pattern: Pattern = composition.all_gather(inside_first, mirror=lane == 1)
         pattern = pattern if root is None else towards(pattern, root, len(pieces))
         segments = [(at, at, count) for at, count in parts]
+        # A ring passes the same list of pieces on and on.
+        distinct = {id(which): which for sends in pattern for _, _, which in sends}
+        of = {
+            key: _joined([segments[piece] for piece in sorted(which) if parts[piece][1]])
+            for key, which in distinct.items()
+        }
         schedules.append(
             [
                 [
-                    Move(a, b, some, reduces=reduces)
+                    _move((b, a, some, STAGE, STAGE, reduces) if back else (a, b, some, STAGE, STAGE, reduces))
                     for a, b, which in sends
-                    if (some := _joined([segments[piece] for piece in sorted(which) if parts[piece][1]]))
+                    if (some := of[id(which)])
                 ]
-                for sends in (backwards(pattern) if back else pattern)
+                for sends in pattern[:: -1 if back else 1]
             ]
         )
     return [list(itertools.chain(*together)) for together in zip(*schedules, strict=True)]

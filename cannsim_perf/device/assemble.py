@@ -4,6 +4,7 @@ from array import array
 from typing import NamedTuple
 
 from cannsim_perf.device import costs
+from cannsim_perf.device.batching import batch_products
 from cannsim_perf.device.effects import Effect, effect_of
 from cannsim_perf.device.isa import LANES, Instr
 from cannsim_perf.device.program import Linked, Program
@@ -56,6 +57,7 @@ class Assembler:
         # BLAS's order of summing does, so for such programs the sums are made exactly, at twice the cost.
         self.exact_sums = False
         self._layouts: dict[Program, _Layout] = {}
+        self._batched: dict[Program, list[Effect]] = {}
         self._codes: dict[Linked, Code] = {}
 
     def price(self, instr: Instr) -> Priced:
@@ -82,6 +84,15 @@ class Assembler:
         if linked not in self._codes:
             self._codes[linked] = self._assemble(linked)
         return self._codes[linked]
+
+    def priced(self, program: Program) -> list[Priced]:
+        return self._layout(program).priced
+
+    def batched(self, program: Program) -> list[Effect]:
+        """Its effects in program order, for an instance that is not timed."""
+        if program not in self._batched:
+            self._batched[program] = [effect_of(each, self.exact_sums) for each in batch_products(program.instrs)]
+        return self._batched[program]
 
     def _layout(self, program: Program) -> _Layout:
         if program not in self._layouts:

@@ -1,7 +1,8 @@
 """One simulated device, and the tally that each of its tasks keeps."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -43,11 +44,13 @@ class Usage:
 class World:
     """What the devices of one machine share."""
 
-    def __init__(self, chip: Chip, devices: int, data: bool, topology: Topology | None) -> None:
+    def __init__(self, chip: Chip, devices: int, data: bool, topology: Topology | None, full: bool = False) -> None:
         self._topology = topology
         self._link_use: dict[Link, tuple[int, int]] = {}  # How many transfers are on each, and since when.
         self.chip = chip
         self.data = data
+        self.full = full  # No folding and no batching.
+        self.folded: Counter[str] = Counter()
         self.engine = Engine()
         self.share = FairShare(self.engine)
         self.trace = Trace()
@@ -95,6 +98,25 @@ class Hardware:
         self.used_bytes = 0
         self._taken: dict[Block, int] = {}
         self._scratch: dict[Core, Block] = {}
+        self._tasks_running = 0
+        self._disturbed: simpy.Event | None = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around each task, and around whatever else may compete with one."""
+        self._tasks_running += 1
+        if self._disturbed is not None:
+            self._disturbed.succeed()
+            self._disturbed = None
+        yield
+        self._tasks_running -= 1
+
+    def alone(self) -> simpy.Event | None:
+        """If one task has the device to itself, an event that fires when that ends."""
+        if self._tasks_running > 1:
+            return None
+        self._disturbed = self._disturbed or self.world.engine.event()
+        return self._disturbed
 
     @cached_property
     def memory_system(self) -> MemorySystem:

@@ -8,6 +8,7 @@ happen in an order that respects every flag, though not always in the order of s
 
 from array import array
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cannsim_perf.device.assemble import Step
@@ -60,6 +61,7 @@ class Executor:
     def __init__(self, hardware: Hardware, cores: tuple[Core, ...], usage: Usage) -> None:
         self.hardware = hardware
         self.usage = usage
+        self.look_up: Callable[[Transfer, Block, int], tuple[Lookup, int]] = hardware.memory_system.look_up
         self._engine = hardware.world.engine
         # Code for a single vector core is written for AIV0 and runs on whichever it was given.
         self.cores = dict(enumerate(cores)) if cores[0].role == "AIC" else {AIV0: cores[0]}
@@ -149,7 +151,7 @@ class Executor:
         pipe.notify()
 
     def _look_up(self, transfer: Transfer, frame: Frame) -> Lookup:
-        lookup, hbm_bytes = self.hardware.memory_system.look_up(transfer, *frame.blocks[transfer.slot])
+        lookup, hbm_bytes = self.look_up(transfer, *frame.blocks[transfer.slot])
         self.usage.hbm_bytes += hbm_bytes
         if transfer.shared_region:
             frame.lookups[transfer.slot] = lookup

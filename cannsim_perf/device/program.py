@@ -1,6 +1,7 @@
 """A compiled kernel, as the device runs it."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -89,6 +90,7 @@ class Image:
     # Without these the AICPU dispatches the tasks. With them the tasks are blocks, so many in each phase,
     # and a barrier lies between phases.
     phases: list[int] | None = None
+    link: Callable[[list[Program]], list[Linked]] | None = None  # For a block's instances in another order.
 
     @cached_property
     def instances(self) -> Counter[Program]:

@@ -95,14 +95,21 @@ def write(target: Tensor, source: Tensor, offsets: Any, add: bool = False) -> No
                 f"a value of shape {list(data.shape)} would cover {start}:{start + size} of axis {axis}, "
                 f"but {name} has {room} elements there"
             )
-    place = writable(target).part(starts, data.shape)
+    place = writable(target, strided=True).part(starts, data.shape)
     place[...] = place + data if add else data
 
 
-def writable(target: Tensor) -> lang.Tensor:
-    if target.is_view:
-        raise caller_error("writing through a view is not supported; write to the tensor itself, at the view's offsets")
-    memory = target.store()
+def writable(target: Tensor, strided: bool = False) -> lang.Tensor:
+    """The memory that it stands for. Unless `strided`, the caller needs that in one piece."""
+    window = None if target.data is None else target.data.value
+    if target.is_view and not (
+        isinstance(window, Window) and target.valid == target.sizes and (strided or window.is_dense)
+    ):
+        raise caller_error(
+            f"writing through a view that is partly valid{'' if strided else ' or has gaps'} is not supported; "
+            "write to the tensor itself"
+        )
+    memory = target.data if target.is_view and target.data is not None else target.store()
     assert isinstance(memory.value, Window)
     current().written.add(memory.value.storage)
     _detach(memory.value.storage, views=False)

@@ -136,9 +136,10 @@ def _overlap(hardware: Hardware, usage: Usage, tiles: list[tuple[Work, Work]], e
             yield from timed(reduction, "all-reduce tiles", number)
 
     reducing = engine.spawn(reduce())
-    for number, (product, _) in enumerate(tiles):
-        yield from timed(product, "matmul tiles", number)
-        computed[number].succeed()
+    with hardware.running():  # The reductions compete with the products.
+        for number, (product, _) in enumerate(tiles):
+            yield from timed(product, "matmul tiles", number)
+            computed[number].succeed()
     yield reducing
 
 

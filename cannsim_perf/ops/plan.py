@@ -94,7 +94,7 @@ class Plan:
             reads, writes = (spans, nothing) if storage.index < self._inputs else (nothing, spans)
             footprints.append(Footprint(storage.index, storage.name, reads, nothing, writes))
         workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in self._storages[self._arguments :]]
-        return Image(self._name, tasks, workspaces, footprints, self.notes, phases)
+        return Image(self._name, tasks, workspaces, footprints, self.notes, phases, linker.link)
 
     def _compiled(self, loop: Loop, sizes: Shape) -> tuple[Program, Bindings]:
         rank, tiles = len(loop.space), []

@@ -30,16 +30,25 @@ _MOST_LEAKS = 5
 
 class Runtime:
     def __init__(
-        self, chip: Chip, devices: int, *, data: bool, dual_dst: bool, unit_flag: bool, topology: Topology | None = None
+        self,
+        chip: Chip,
+        devices: int,
+        *,
+        data: bool,
+        dual_dst: bool,
+        unit_flag: bool,
+        topology: Topology | None = None,
+        full: bool = False,
+        trace: bool = True,
     ) -> None:
         # A copy of our own, since a chip remembers which of its figures were read.
         self.chip = chip.changed({})
-        self.world = World(self.chip, devices, data, topology)
+        self.world = World(self.chip, devices, data, topology, full)
         self.target = Target(self.chip, dual_dst, unit_flag)
         self.devices = self.world.devices
         self.memory = AddressSpace(self.world, self.devices)
         self.hosts = Hosts(self.world)
-        self.ledger = Ledger(self.world)
+        self.ledger = Ledger(self.world, trace)
         self.captures: dict[Graph, list[HostStream]] = {}  # Those under way, with their streams.
         self._queues: list[Queue] = []
         self._synchronous: dict[tuple[Host, int], HostStream] = {}

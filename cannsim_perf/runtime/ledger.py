@@ -9,7 +9,7 @@ from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.device.hazards import Accessor
 from cannsim_perf.device.program import Image, PairDecision
 from cannsim_perf.result import CollectiveResult, MoeResult, PairResult, ResourceUse, Result, StepResult
-from cannsim_perf.trace import PIPES, PS_PER_US
+from cannsim_perf.trace import PIPES, PS_PER_US, Track
 from hwmodels.chip import assumed_figures_read
 
 
@@ -29,8 +29,11 @@ class _Step:
 
 
 class Ledger:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, keeps_trace: bool = True) -> None:
         self._world = world
+        world.trace.complete = keeps_trace
+        self._dropped_ps: Counter[int] = Counter()  # By track: the busy time of events that are gone.
+        self._ended = 0
         self._steps: dict[tuple[str, int], _Step] = {}
         self._total = Usage(0, "total", Accessor(None, {}, ""))
         self._last_end_ps = 0
@@ -71,6 +74,24 @@ class Ledger:
         self._total.dual_dst_pairs += usage.dual_dst_pairs
         self._total.hbm_bytes += usage.hbm_bytes
         self._total.link_bytes += usage.link_bytes
+        self._ended += 1
+        trace = self._world.trace
+        if not trace.complete and not self._ended % len(self._world.devices):
+            for track in trace.tracks:
+                if track.start_ps:
+                    self._dropped_ps[track.number] = self._busy_ps(track)
+                    track.clear()
+
+    def _busy_ps(self, track: Track) -> int:
+        """Of a host, only its calls count, from the first submission to the last completion."""
+        trace, before_ps = self._world.trace, self._dropped_ps[track.number]
+        if track.group != "host":
+            return before_ps + sum(track.end_ps) - sum(track.start_ps)
+        return before_ps + sum(
+            max(0, min(end, self._last_end_ps) - max(start, trace.origin_ps))
+            for start, end, label in zip(track.start_ps, track.end_ps, track.label, strict=True)
+            if trace.labels[label].kind == "call"
+        )
 
     def collective(self, call: CollectiveResult) -> None:
         self._collectives[call] += 1
@@ -116,6 +137,7 @@ class Ledger:
             resources=self._resources(devices, latency_ps),
             dual_dst=[pair for image in self.images for pair in _pairs(image)],
             collectives=[replace(call, count=count) for call, count in self._collectives.items()],
+            folded=dict(self._world.folded),
             moe=[result() for result in self.moe],
             assumed_figures=assumed_figures_read(self._world.chip),
             _trace=trace,
@@ -128,18 +150,9 @@ class Ledger:
         def offer(name: str, time_ps: float) -> None:
             busy_ps[name] = max(busy_ps.get(name, 0), time_ps)
 
-        for track in trace.ordered_tracks():
-            if track.group == "host":
-                events = zip(track.start_ps, track.end_ps, track.label, strict=True)
-                calls = [
-                    min(end, self._last_end_ps) - max(start, trace.origin_ps)
-                    for start, end, label in events
-                    if trace.labels[label].kind == "call"
-                ]
-                offer("host", sum(time_ps for time_ps in calls if time_ps > 0))
-            elif track.core is not None or track.group == "AICPU":
-                name = track.group if track.core is None else track.name.split()[-1]
-                offer(name, sum(track.end_ps) - sum(track.start_ps))
+        for track in trace.tracks:
+            if track.core is not None or track.group in ("host", "AICPU"):
+                offer(track.group if track.core is None else track.name.split()[-1], self._busy_ps(track))
         if self._total.link_bytes:
             for link in self._world.network.links.values():
                 offer(f"{link.level} link", link.moved_bytes / link.bytes_per_ps)

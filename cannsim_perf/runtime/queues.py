@@ -140,7 +140,8 @@ class Queue:
         world, rank, start_ps = self.hardware.world, self.hardware.index, self._engine.now_ps
         usage = self._begin(work, task, site)
         compare = work.check() if work.check else None
-        yield from work.run(usage)
+        with self.hardware.running():
+            yield from work.run(usage)
         for clock in usage.learned:
             join(self.clock, clock)
         for block, spans, write, _ in work.touches:

@@ -138,4 +138,7 @@ def fill(array: Array, tensor: TensorSpec, init: Init, folder: Path, seed: int, 
                     part[...] = random.integers(init.argument[0], init.argument[1], part.size, wide)
                 else:
                     draw = random.random if init.kind == "rand" else random.standard_normal
-                    part[...] = draw(part.size, np.float32)
+                    if part.dtype == np.float32:
+                        draw(dtype=np.float32, out=part)
+                    else:
+                        part[...] = draw(part.size, np.float32)

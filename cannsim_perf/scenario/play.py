@@ -20,7 +20,7 @@ from cannsim_perf.scenario.usercode import UserCode
 class Player:
     """Making one compiles the kernels and reserves the memory, which finds any bad input."""
 
-    def __init__(self, scenario: Scenario, data: bool, verify: bool) -> None:
+    def __init__(self, scenario: Scenario, data: bool, verify: bool, full: bool = False, trace: bool = True) -> None:
         self._scenario = scenario
         options = scenario.options
         self.runtime = Runtime(
@@ -30,6 +30,8 @@ class Player:
             dual_dst=options.dual_dst,
             unit_flag=options.unit_flag,
             topology=scenario.topology,
+            full=full,
+            trace=trace,
         )
         self._steps = list(leaves(scenario.steps))
         self._regions = [

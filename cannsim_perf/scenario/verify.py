@@ -7,6 +7,7 @@ from cannsim_perf.lang.reference import Expected, widened
 from cannsim_perf.scenario.model import Tolerance
 
 _CHUNK = 1 << 16  # Elements compared at a time, which keeps the temporaries in cache.
+_SAMPLE = 1 << 12
 
 
 def mismatch(name: str, actual: Array, dtype: DType, expected: Expected, tolerance: Tolerance | None) -> str | None:
@@ -23,6 +24,8 @@ def mismatch(name: str, actual: Array, dtype: DType, expected: Expected, toleran
             allowed = np.zeros(1) if slack is None else slack[part]
         with np.errstate(all="ignore"):
             distance = np.abs(got - want) if dtype.is_float else np.abs(got.astype(float) - want)
+            if slack is not None and (distance <= allowed).all() and distance.max() < np.inf:
+                continue
             # Where the reference itself is ill-conditioned its slack is NaN, and any number will do.
             good = (got == want) | (np.isfinite(distance) & (distance > 0) & ~(distance > allowed))
             if not good.all():
@@ -43,12 +46,13 @@ def doubts(name: str, expected: Expected) -> list[str]:
     if values.dtype.kind != "f" or not values.size:
         return []
     # No slack at all marks an element that the step leaves as it is.
-    if bad := np.count_nonzero(~np.isfinite(values) & (True if slack is None else slack != 0)):
+    finite = np.isfinite(values)
+    if not finite.all() and (bad := np.count_nonzero(~finite & (True if slack is None else slack != 0))):
         return [
             f"{bad} of {values.size} elements of {name} are NaN or infinite, in the reference too, or never written"
         ]
     if slack is not None:
-        stride = max(1, values.size // _CHUNK)
+        stride = max(1, values.size // _SAMPLE) | 1
         allowed, sizes = np.broadcast_to(slack, values.shape).flat[::stride], np.abs(values.flat[::stride])
         if allowed.mean() > sizes.mean() / 2 > 0:
             return [f"rounding may move {name} by over half its size, so its check is weak; see `tolerance`"]

@@ -109,7 +109,7 @@ def _scenario(request: Request, op: str, nbytes: int, ranks: int, timed: bool) -
     return Document("hccl-test", data), part * parts * dtype.itemsize
 
 
-def measure(request: Request, settings: Mapping[str, Any], data: bool) -> Iterator[BandwidthRow]:
+def measure(request: Request, settings: Mapping[str, Any], data: bool, full: bool = False) -> Iterator[BandwidthRow]:
     op = canonical(request.op.removesuffix("_test"), OPS)
     ranks = settings.get("ranks", request.ranks)
     if not isinstance(ranks, int) or ranks < 1 or request.iterations < 1 or request.warmups < 0:
@@ -122,7 +122,8 @@ def measure(request: Request, settings: Mapping[str, Any], data: bool) -> Iterat
 
     def player(nbytes: int, timed: bool) -> tuple[Player, int]:
         document, size = _scenario(request, op, nbytes, ranks, timed)
-        return Player(resolve_scenario(document, "hccl-test", Path(), settings), not timed, not timed), size
+        scenario = resolve_scenario(document, "hccl-test", Path(), settings)
+        return Player(scenario, not timed, not timed, full, trace=False), size
 
     for nbytes in _sizes(request):
         timing, size = player(nbytes, timed=True)

@@ -46,6 +46,8 @@ def execute(
     settings: Mapping[str, Any],
     *,
     data: bool,
+    full: bool,
+    trace: bool,
     out: Path,
     plots: bool,
     quiet_stdout: bool,
@@ -53,12 +55,20 @@ def execute(
     out = out.absolute()  # The program may change directory.
     files.check_folder(out)
     with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
-        outcome = simulate(command, is_module, settings, data=data)
+        outcome = simulate(command, is_module, settings, data=data, full=full, trace=trace)
     outcome.result.files = files.write_run(outcome.result, out, plots, save_outputs=False)
     return outcome
 
 
-def simulate(command: Sequence[str], is_module: bool, settings: Mapping[str, Any], *, data: bool) -> Outcome:
+def simulate(
+    command: Sequence[str],
+    is_module: bool,
+    settings: Mapping[str, Any],
+    *,
+    data: bool,
+    full: bool = False,
+    trace: bool = True,
+) -> Outcome:
     """Raises what stops the simulation, such as a deadlock or a kernel's error, even if the program caught it."""
     chosen = sort_settings(settings, [])
     for key in chosen.options.keys() & set(_SCENARIO_ONLY):
@@ -69,7 +79,14 @@ def simulate(command: Sequence[str], is_module: bool, settings: Mapping[str, Any
     chip = (chosen.chip or load_chip(DEFAULT_CHIP)).changed(chosen.figures)
     topology = read_topology(Document("the setting topology"), (), chosen.topology, chip, devices, Path())
     runtime = Runtime(
-        chip, devices, data=data, dual_dst=options.dual_dst, unit_flag=options.unit_flag, topology=topology
+        chip,
+        devices,
+        data=data,
+        dual_dst=options.dual_dst,
+        unit_flag=options.unit_flag,
+        topology=topology,
+        full=full,
+        trace=trace,
     )
     if not is_module and not os.path.exists(command[0]):
         raise InputError(f"{command[0]}: no such program")

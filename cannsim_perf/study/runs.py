@@ -23,6 +23,7 @@ def run(
     data: bool = True,
     verify: bool = True,
     full: bool = False,
+    trace: bool = True,
     out: PathLike | None = None,
     plots: bool = True,
     save_outputs: bool = False,
@@ -35,7 +36,7 @@ def run(
     """
     loaded = load_scenario(scenario, settings or {})
     _check_output(out, data, save_outputs)
-    result = _play(loaded, loaded.name, data, verify, progress)
+    result = _play(Player(loaded, data, verify, full, trace), loaded.name, progress)
     if out is not None:
         result.files = files.write_run(result, Path(out), plots, save_outputs)
     return result
@@ -49,6 +50,7 @@ def compare(
     data: bool = True,
     verify: bool = True,
     full: bool = False,
+    trace: bool = True,
     out: PathLike | None = None,
     plots: bool = True,
     save_outputs: bool = False,
@@ -74,13 +76,18 @@ def compare(
         if save_outputs:
             raise InputError("a program has no outputs to save; it writes its own")
         _check_output(out, data, save_outputs)
-        runs = [run_variant([os.fspath(scenario), *arguments], each, data) for each in each_settings]
+        runs = [
+            run_variant([os.fspath(scenario), *arguments], each, data=data, full=full, trace=trace)
+            for each in each_settings
+        ]
     else:
         if arguments:
             raise InputError(f"found the arguments {' '.join(arguments)}, which only a .py program takes")
         variants = [load_scenario(scenario, each) for each in each_settings]
         _check_output(out, data, save_outputs)
-        runs = [_play(each, f"{key}={each.settings[key]}", data, verify, progress) for each in variants]
+        runs = [
+            _play(Player(each, data, verify, full, trace), f"{key}={each.settings[key]}", progress) for each in variants
+        ]
     comparison = Comparison(key=key, runs=runs)
     if out is not None:
         names = [variant_name(key, each) for each in runs]
@@ -102,8 +109,7 @@ def _check_output(out: PathLike | None, data: bool, save_outputs: bool) -> None:
         files.check_folder(Path(out))
 
 
-def _play(scenario: Scenario, title: str, data: bool, verify: bool, progress: bool) -> Result:
-    player = Player(scenario, data, verify)
+def _play(player: Player, title: str, progress: bool) -> Result:
     if not progress:
         return player.play()
     with progress_line(title) as show:

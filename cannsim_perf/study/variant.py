@@ -14,11 +14,11 @@ from cannsim_perf.result import Result
 from cannsim_perf.study.programs import simulate
 
 
-def run_variant(command: Sequence[str], settings: Mapping[str, Any], data: bool) -> Result:
+def run_variant(command: Sequence[str], settings: Mapping[str, Any], **effort: bool) -> Result:
     """What the program prints goes to standard error. If it fails, that is a fault of the result."""
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "exchange")
-        exchange.write_bytes(pickle.dumps((command, settings, data)))
+        exchange.write_bytes(pickle.dumps((command, settings, effort)))
         code = subprocess.run([sys.executable, "-P", "-m", __name__, exchange], stdout=2, check=False).returncode
         if code:
             raise Fault(f"{command[0]} ended its process with the code {code}")
@@ -29,10 +29,10 @@ def run_variant(command: Sequence[str], settings: Mapping[str, Any], data: bool)
 
 
 def _serve(exchange: Path) -> None:
-    command, settings, data = pickle.loads(exchange.read_bytes())
+    command, settings, effort = pickle.loads(exchange.read_bytes())
     outcome: Result | Exception
     try:
-        outcome, ending = simulate(command, False, settings, data=data)
+        outcome, ending = simulate(command, False, settings, **effort)
         if isinstance(ending, InputError):
             raise ending
         if isinstance(ending, Exception):

@@ -21,7 +21,7 @@ class Composition(NamedTuple):
 
     def all_gather(self, inside_first: bool, mirror: bool = False) -> Pattern:
         """On each level, those who differ only there exchange all that they hold by then."""
-        held = [[member] for member in self.order]
+        order, held = self.order, [[member] for member in self.order]
         pattern: Pattern = []
         for level in range(len(self.sizes))[:: 1 if inside_first else -1]:
             algorithm, size, step = self.algorithms[level], self.sizes[level], math.prod(self.sizes[:level])
@@ -30,11 +30,15 @@ class Composition(NamedTuple):
                 if mirror and algorithm.both_ways
                 else algorithm.all_gather(size)
             )
-            lines = [range(first, first + size * step, step) for first in range(len(held)) if first // step % size == 0]
+            lines = [
+                list(range(first, first + size * step, step)) for first in range(len(held)) if first // step % size == 0
+            ]
             for sends in own:
                 pattern.append(
                     [
-                        (self.order[line[a]], self.order[line[b]], [p for each in pieces for p in held[line[each]]])
+                        (order[line[a]], order[line[b]], held[line[pieces[0]]])
+                        if len(pieces) == 1
+                        else (order[line[a]], order[line[b]], [p for each in pieces for p in held[line[each]]])
                         for line in lines
                         for a, b, pieces in sends
                     ]

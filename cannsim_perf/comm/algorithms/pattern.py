@@ -32,10 +32,6 @@ class Algorithm(NamedTuple):
     both_ways: bool = False  # Half of the data takes the mirror image of the pattern.
 
 
-def backwards(pattern: Pattern) -> Pattern:
-    return [[(receiver, sender, pieces) for sender, receiver, pieces in sends] for sends in reversed(pattern)]
-
-
 def mirrored(pattern: Pattern, members: int) -> Pattern:
     return [
         [(-a % members, -b % members, [-each % members for each in pieces]) for a, b, pieces in sends]

@@ -5,6 +5,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from cannsim_perf.device.memory import Block
 from cannsim_perf.dtypes import Array
@@ -21,7 +22,7 @@ class Memory:
     """A block of a device that lives as long as a tensor or a task refers to it, as with a caching allocator."""
 
     def __init__(
-        self, session: "Session", device: int, nbytes: int, array: Array | None = None, owner: object = None
+        self, session: "Session", device: int, nbytes: int, array: Array | None = None, owner: Any = None
     ) -> None:
         self.owner = owner  # The framework's storage, which holds `array`.
         self._hardware = session.runtime.devices[device]

@@ -1,0 +1,87 @@
+"""Decides when a phase has settled, and estimates its later tiles from those measured since.
+
+Cores that share L2 and HBM slow each other by how their transfers happen to coincide. So a phase has settled if
+the cores keep their distances from each other, or else if long runs of waves take the same times on average.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from cannsim_perf.device.program import Program
+from cannsim_perf.dtypes import Array
+
+_MOST_DRIFT = 0.004  # Between cores, as a share of the time.
+_LEAST_INSTRUCTIONS = 4000  # In a run of waves. Short tiles overlap their neighbours, so it takes more of them.
+_RUNS, _RUN_WAVES, _MOST_CHANGE = 3, 8, 0.005
+_LIKE_LOAD = 0.06  # In bytes of HBM for each byte asked of L2.
+_ODD_SHARE = 0.02  # So many waves may be unlike any that was measured, and take the times of the nearest.
+
+
+class Steadiness:
+    """`programs` is by wave and core, and `loads` by wave."""
+
+    def __init__(self, programs: Sequence[Sequence[Program]], loads: Sequence[float]) -> None:
+        self._programs = programs
+        self._loads = np.array(loads)
+        self._run = -(-_LEAST_INSTRUCTIONS // sum(len(each.instrs) for each in programs[0]))
+        self._times_ps: list[Array] = []
+        self._steady = range(0)
+        self._usual: dict[Program, Array] = {}
+        self._opening: dict[Program, Array] = {}
+
+    @property
+    def measured(self) -> int:
+        return len(self._times_ps)
+
+    def add(self, times_ps: Array) -> None:
+        """The next wave. For each core: how much later its tile ends than the last, then each lane's busy time."""
+        self._times_ps.append(times_ps)
+
+    def settled(self, first: int) -> list[int] | None:
+        """The waves from `first` on that can be estimated, once that is nearly all of them."""
+        end, long_run = self.measured, max(_RUN_WAVES, self._run)
+        if end > self._run and not end % self._run and self._in_step(steady := range(end - self._run, end)):
+            return self._like(steady, first)
+        if end > (_RUNS + 1) * long_run and not end % long_run:
+            steady = range(end - _RUNS * long_run, end)
+            return self._like(steady, first) if self._level(steady) else None
+        return None
+
+    def _in_step(self, waves: range) -> bool:
+        periods_ps = np.array([self._times_ps[wave][:, 0] for wave in waves])
+        return bool(np.ptp(periods_ps.sum(0)) <= _MOST_DRIFT * periods_ps.sum(0).mean())
+
+    def _level(self, waves: range) -> bool:
+        """Each run's times against what its mix of programs takes on average."""
+        means = self._means(waves)
+        found = np.array([self._times_ps[wave].sum(0) for wave in waves])
+        usual = np.array([sum(means[program] for program in self._programs[wave]) for wave in waves])
+        found, usual = (each.reshape(_RUNS, -1, each.shape[1]).sum(1) for each in (found, usual))
+        return bool((np.abs(found - usual) <= _MOST_CHANGE * usual).all())
+
+    def _means(self, waves: Sequence[int]) -> dict[Program, Array]:
+        times: dict[Program, list[Array]] = defaultdict(list)
+        for wave in waves:
+            for program, own in zip(self._programs[wave], self._times_ps[wave], strict=True):
+                times[program].append(own)
+        return {program: np.mean(own, axis=0) for program, own in times.items()}
+
+    def _like(self, steady: range, first: int) -> list[int] | None:
+        later, known = range(first, len(self._programs) - 1), {p for wave in steady for p in self._programs[wave]}
+        low, high = self._loads[steady].min() - _LIKE_LOAD, self._loads[steady].max() + _LIKE_LOAD
+        like = [wave for wave in later if known.issuperset(self._programs[wave])]
+        odd = len(later) - sum(low <= self._loads[wave] <= high for wave in like)
+        if not like or odd > _ODD_SHARE * len(self._programs):
+            return None
+        self._steady = steady
+        self._usual = self._means(steady)
+        self._opening = self._means([0])
+        return like
+
+    def estimate(self, wave: int, core: int) -> Array:
+        """A wave that loads HBM as the first did, with nothing in L2, is taken to be as slow."""
+        program, load = self._programs[wave][core], self._loads[wave]
+        is_cold = load - self._loads[self._steady[-1]] > max(_LIKE_LOAD, abs(load - self._loads[0]))
+        return self._opening[program] if is_cold and program in self._opening else self._usual[program]
