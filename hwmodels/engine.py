@@ -28,8 +28,9 @@ class Engine(simpy.Environment):
 
     def after(self, delay_ps: int) -> simpy.Timeout:
         """A delay in the hardware."""
-        self.horizon_ps = max(self.horizon_ps, self.now_ps + delay_ps)
-        return self.alarm(delay_ps)
+        if (end_ps := self._now + delay_ps) > self.horizon_ps:
+            self.horizon_ps = end_ps  # type: ignore[assignment]
+        return simpy.Timeout(self, operator.index(delay_ps))
 
     def alarm(self, delay_ps: int) -> simpy.Timeout:
         """A delay that is no sign of the hardware's progress, such as a host's."""

@@ -1,7 +1,7 @@
 """The links of a topology as shared bandwidth, each direction on its own, and the routes over them."""
 
 import itertools
-import math
+import operator
 from typing import NamedTuple
 
 from hwmodels.chip import Chip
@@ -29,6 +29,8 @@ class Network:
         self.links: dict[str, Link] = {}
         self._chip = chip
         self._paths: dict[tuple[int, int], Path] = {}
+        self._spans = list(itertools.accumulate((level.size for level in topology.levels), operator.mul, initial=1))
+        self._by_ends: dict[tuple[str, int | str, int | str], Link] = {}
         for (one, other), factor in topology.slow_links.items():
             self._slow(one, other, factor)
             self._slow(other, one, factor)
@@ -46,8 +48,10 @@ class Network:
     def path(self, source: int, target: int) -> Path:
         """A route stays on the outermost level at which the two devices differ."""
         if (source, target) not in self._paths:
-            levels, spans = self.topology.levels, self._spans()
-            at = max(index for index, span in enumerate(spans[:-1]) if source // span != target // span)
+            levels, spans = self.topology.levels, self._spans
+            at = len(levels) - 1
+            while at and source // spans[at] == target // spans[at]:
+                at -= 1
             links, hops = self._across(levels[at], spans[at], source, target)
             latency_ps = round(self._value(levels[at].latency_us) * 1e6) * hops
             while levels[at].through:
@@ -56,15 +60,10 @@ class Network:
             self._paths[source, target] = Path(tuple(links), latency_ps)
         return self._paths[source, target]
 
-    def _spans(self) -> list[int]:
-        return [
-            math.prod(level.size for level in self.topology.levels[:at]) for at in range(len(self.topology.levels) + 1)
-        ]
-
     def _across(self, level: Level, span: int, source: int, target: int) -> tuple[list[Link], int]:
         """`span` devices make one member of the level."""
         if level.kind == "switch":
-            up, down = (each - each % span * level.shared for each in (source, target))
+            up, down = (source - source % span, target - target % span) if level.shared else (source, target)
             links, hops = [self._link(level, up, "switch"), self._link(level, "switch", down)], 1
         else:
             stops = _stops(level, span, source, target)
@@ -81,12 +80,14 @@ class Network:
         return links, hops
 
     def _link(self, level: Level, source: int | str, target: int | str, own: bool = False) -> Link:
-        name = f"{level.name} {source} to {target}"
-        if name not in self.links:
+        if (key := (level.name, source, target)) not in self._by_ends:
+            name = f"{level.name} {source} to {target}"
             ends = [end for end in (source, target) if isinstance(end, int)]
             factor = max(self.topology.slow_ranks.get(end, 1.0) for end in ends) if own or not level.shared else 1.0
-            self.links[name] = Link(name, self._value(level.rate_gb_s) / 1e3 / factor, level.name, ends[0])
-        return self.links[name]
+            self.links[name] = self._by_ends[key] = Link(
+                name, self._value(level.rate_gb_s) / 1e3 / factor, level.name, ends[0]
+            )
+        return self._by_ends[key]
 
     def _value(self, given: float | str) -> float:
         return self._chip[given] if isinstance(given, str) else given

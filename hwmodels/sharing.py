@@ -9,9 +9,13 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import simpy
 
+from hwmodels import filling
 from hwmodels.engine import Engine
+
+_WIDE = 40  # Resources on a route, beyond which arrays solve faster than dictionaries.
 
 
 class Bandwidth:
@@ -34,7 +38,7 @@ class Route(NamedTuple):
 class _Group:
     """The transfers under way on one route. `served` is the progress that each of them has shared in."""
 
-    __slots__ = ("cap", "due_ps", "flows", "loads", "rate", "route", "served", "since_ps")
+    __slots__ = ("arrays", "cap", "due_ps", "flows", "loads", "rate", "route", "served", "since_ps")
 
     def __init__(self, route: Route, now_ps: int) -> None:
         self.route = route
@@ -43,6 +47,7 @@ class _Group:
         self.rate = self.served = 0.0
         self.since_ps = now_ps
         self.due_ps = -1
+        self.arrays: filling.Loads | None = None
 
     def catch_up(self, now_ps: int) -> None:
         self.served += self.rate * (now_ps - self.since_ps)
@@ -57,6 +62,9 @@ class FairShare:
         self._finishes: list[tuple[int, int, _Group]] = []
         self._alarms: list[int] = []
         self._serial = 0
+        self._wide = 0  # How many of the groups are.
+        self._numbers: dict[Bandwidth, int] = {}
+        self._capacities: list[float] = []
 
     def transfer(self, route: Route, nbytes: float, start_ps: int = 0) -> simpy.Event:
         """Move `nbytes`, from `start_ps` on or now if that is later. The event fires with the last byte."""
@@ -99,10 +107,11 @@ class FairShare:
         while finishes and finishes[0][0] != finishes[0][2].due_ps:
             heapq.heappop(finishes)
         if starts or finishes:
-            self._wake_at(min(queue[0][0] for queue in (starts, finishes) if queue))
+            self._wake_at((finishes if not starts or (finishes and finishes[0][0] < starts[0][0]) else starts)[0][0])
 
     def _open(self, route: Route, now_ps: int) -> _Group:
         group = self._groups[route] = _Group(route, now_ps)
+        self._wide += len(route.loads) > _WIDE
         for resource, _ in route.loads:
             resource.groups[group] = None
         return group
@@ -111,15 +120,33 @@ class FairShare:
         for group in changed:
             if not group.flows:
                 del self._groups[group.route]
+                self._wide -= len(group.loads) > _WIDE
                 for resource, _ in group.loads:
                     del resource.groups[group]
-        for group, rate in _fair_rates(_connected(changed)).items():
+        for group, rate in (self._all_rates() if self._wide else _fair_rates(_connected(changed))).items():
             if rate != group.rate or group in changed:
-                group.catch_up(now)
-                group.rate = rate
-                group.due_ps = now + max(0, round((group.flows[0][0] - group.served) / rate))
+                group.served += group.rate * (now - group.since_ps)
+                group.rate, group.since_ps = rate, now
+                left_ps = round((group.flows[0][0] - group.served) / rate)
+                group.due_ps = now + left_ps if left_ps > 0 else now
                 self._serial += 1
                 heapq.heappush(self._finishes, (group.due_ps, self._serial, group))
+
+    def _all_rates(self) -> dict[_Group, float]:
+        """Wide routes connect nearly everything, so all groups are solved together."""
+        loads = []
+        for group in self._groups.values():
+            if group.arrays is None:
+                weights: dict[int, float] = {}
+                for resource, weight in group.loads:
+                    if (number := self._numbers.setdefault(resource, len(self._numbers))) == len(self._capacities):
+                        self._capacities.append(resource.bytes_per_ps)
+                    weights[number] = weights.get(number, 0) + weight
+                group.arrays = filling.Loads(np.array(list(weights), np.intp), np.array(list(weights.values())))
+            own, count = group.arrays, len(group.flows)
+            loads.append(own if count == 1 else own._replace(weights=own.weights * count))
+        rates = filling.fair_rates(loads, [group.cap for group in self._groups.values()], self._capacities)
+        return dict(zip(self._groups.values(), rates, strict=True))
 
 
 def _connected(changed: Iterable[_Group]) -> list[_Group]:
@@ -141,24 +168,37 @@ def _connected(changed: Iterable[_Group]) -> list[_Group]:
 def _fair_rates(groups: list[_Group]) -> dict[_Group, float]:
     """Progressive filling: all rates rise together, and each stops at its cap or at a full resource."""
     demand: dict[Bandwidth, float] = {}
+    room: dict[Bandwidth, float] = {}
     for group in groups:
+        count = len(group.flows)
         for resource, weight in group.loads:
-            demand[resource] = demand.get(resource, 0.0) + weight * len(group.flows)
-    room = {resource: resource.bytes_per_ps for resource in demand}
+            if resource in demand:
+                demand[resource] += weight * count
+            else:
+                demand[resource], room[resource] = weight * count, resource.bytes_per_ps
     rates: dict[_Group, float] = {}
     while groups:
-        levels = {resource: room[resource] / load for resource, load in demand.items() if load > 1e-9}
-        level = min(levels.values(), default=math.inf)
-        stopping = {group: None for group in groups if group.cap <= level}
-        # Like links fill together. Taking them one at a time would be quadratic in the ranks.
-        for full in [] if stopping else [each for each, own in levels.items() if own <= level * (1 + 1e-12)]:
-            stopping.update((group, None) for group in full.groups if group not in rates)
-            demand[full] = 0.0
-        for group in stopping:
-            rate = rates[group] = min(group.cap, level)
+        level = math.inf
+        for resource, load in demand.items():
+            if load > 1e-9 and room[resource] < level * load:
+                level = room[resource] / load
+        stopping: Iterable[_Group] = [group for group in groups if group.cap <= level]
+        if not stopping:
+            # Like links fill together. Taking them one at a time would be quadratic in the ranks.
+            stopping = held = dict[_Group, None]()
+            for resource, load in demand.items():
+                if load > 1e-9 and room[resource] <= level * load * (1 + 1e-12):
+                    held.update(resource.groups)
+                    demand[resource] = 0.0
+        stopped = [group for group in stopping if group not in rates] if rates else list(stopping)
+        for group in stopped:
+            rates[group] = group.cap if group.cap < level else level
+        if len(stopped) == len(groups):
+            break
+        for group in stopped:
             for resource, weight in group.loads:
                 load = weight * len(group.flows)
                 demand[resource] -= load
-                room[resource] -= load * rate
+                room[resource] -= load * rates[group]
         groups = [group for group in groups if group not in rates]
     return rates

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 from contextlib import redirect_stdout
@@ -189,6 +190,7 @@ def _default_out(scenario: str) -> Path:
 
 def _finish(outcome: "Result | Comparison", json: bool) -> None:
     _show(outcome, json)
+    gc.freeze()  # The process is about to end, and need not take the run apart.
     if not outcome.ok:
         raise typer.Exit(1)
 

@@ -42,6 +42,7 @@ def _remarks(result: Result) -> list[str]:
         list(calls)[:_MOST_STEPS]
         + [f"{each.name}: {each.verdict}" for each in result.moe[:_MOST_STEPS]]
         + unfused
+        + [f"folded: {count:,} {what}; --full simulates each" for what, count in result.folded.items()]
         + [f"note: {each}" for each in result.notes]
         + [f"warning: {each}" for each in result.warnings]
     )

@@ -11,6 +11,7 @@ from cannsim_perf.errors import Fault
 from hwmodels.cores import POISON_BYTE
 
 _CHUNK_BYTES = 1 << 20
+_SPARSE_BYTES = 1 << 28  # NumPy would take huge pages, of which a communicator's buffer may use little.
 _MAP_NORESERVE = 0x4000  # Linux's value; the mmap module names it only from Python 3.13.
 
 
@@ -44,7 +45,7 @@ class Block:
             fill, self.fill_later = self.fill_later, None
             fill()
         if self._array is None:
-            self._array = zero_pages(self.nbytes) if self.nbytes >= 1 << 30 else np.empty(self.nbytes, np.uint8)
+            self._array = zero_pages(self.nbytes) if self.nbytes >= _SPARSE_BYTES else np.empty(self.nbytes, np.uint8)
             self._untouched = set(range(-(-self.nbytes // _CHUNK_BYTES)))
         if self._untouched:
             for chunk in self._untouched.intersection(range(start // _CHUNK_BYTES, -(-end // _CHUNK_BYTES))):

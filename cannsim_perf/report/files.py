@@ -36,13 +36,13 @@ def write_comparison(
     comparison: Comparison, names: list[str], out: Path, plots: bool, save_outputs: bool
 ) -> list[Path]:
     with _staged(out) as (stage, written):
-        (stage / "compare.json").write_text(to_json(comparison), encoding="utf-8")
-        if plots:
+        if plots and comparison.runs[0]._trace.complete:
             from cannsim_perf.report.timeline import plot_comparison  # Matplotlib is slow to import.
 
             plot_comparison(comparison, stage / "timeline.png")
         for name, result in zip(names, comparison.runs, strict=True):
             _write_run(result, _unused(stage, name, ""), plots, save_outputs)
+        (stage / "compare.json").write_text(to_json(comparison), encoding="utf-8")
     return written
 
 
@@ -69,9 +69,10 @@ def _unused(folder: Path, name: str, suffix: str) -> Path:
 
 def _write_run(result: Result, folder: Path, plots: bool, save_outputs: bool) -> None:
     folder.mkdir(exist_ok=True)
+    if result._trace.complete and (notice := write_chrome_trace(result._trace, folder / "trace.json")):
+        result.notes = list(dict.fromkeys([*result.notes, notice]))
     (folder / "result.json").write_text(to_json(result), encoding="utf-8")
-    write_chrome_trace(result._trace, folder / "trace.json")
-    if plots:
+    if plots and result._trace.complete:
         from cannsim_perf.report.timeline import plot_run
 
         plot_run(result, folder / "timeline.png")

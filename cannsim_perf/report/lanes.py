@@ -14,6 +14,8 @@ from cannsim_perf.trace import PS_PER_US, Trace, Track
 
 WIDTH_PX = 1300  # Of the axes.
 WAIT = "waits for a flag"
+FOLDED = "folded"
+HATCH: dict[str, Any] = {"facecolor": "none", "edgecolor": "#00000060", "linewidth": 0, "hatch": "//"}
 # By kind of event: its entry in the legend and its colour. The pipes' colours suit colour-blind readers.
 STYLES = {
     "call": ("host call", "#7f7f7f"),
@@ -84,10 +86,28 @@ def draw_rows(axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[fl
         axes.add_collection(
             PolyCollection(corners, facecolors=STYLES[kind][1], linewidths=0, zorder=2 if kind == WAIT else 3)
         )
+    drawn |= _mark_folds(axes, trace, rows, edges)
     _link_launches(axes, trace, rows)
     axes.set(xlim=extent[:2], ylim=extent[2:])
     _name_rows(axes, rows, thin)
     return drawn
+
+
+def _mark_folds(axes: Axes, trace: Trace, rows: Sequence[Row], edges: Array) -> set[str]:
+    """Hatches the rows of cores and links wherever one of their ranks is folded."""
+    by_kind: dict[tuple[int, bool], list[tuple[int, int]]] = {}
+    for rank, start_ps, end_ps, what in trace.folds:
+        by_kind.setdefault((rank, what == "rounds"), []).append((start_ps, end_ps))
+    boxes = []
+    for y, row in enumerate(rows if by_kind else ()):
+        keys = {(each.rank, each.core is None) for each in row.tracks if each.core is not None or each.group == "links"}
+        pixels = np.searchsorted(edges, [span for key in keys for span in by_kind.get(key, ())]).reshape(-1, 2)
+        depth = np.cumsum(np.subtract(*(np.bincount(each, minlength=len(edges) + 1) for each in pixels.T)))
+        turns = np.flatnonzero(np.diff(depth[:-1] > 0, prepend=False, append=False)).clip(0, WIDTH_PX)
+        for a, b in (edges[turns].reshape(-1, 2) - trace.origin_ps) / PS_PER_US:
+            boxes.append([(a, y - 0.5), (b, y - 0.5), (b, y + 0.5), (a, y + 0.5)])
+    axes.add_collection(PolyCollection(boxes, **HATCH, zorder=3.5))
+    return {FOLDED} if boxes else set()
 
 
 def _link_launches(axes: Axes, trace: Trace, rows: Sequence[Row]) -> None:
@@ -128,7 +148,7 @@ def _name_bars(axes: Axes, trace: Trace, y: int, starts: Array, ends: Array, lab
     starts, ends = starts.clip(edges[0], None), ends.clip(None, edges[-1])
     for start, end, number in zip(starts, ends, labels, strict=True):
         name, kind, _ = trace.labels[number]
-        if (end - start) / (edges[1] - edges[0]) > _CHARACTER_PX * len(name) + 4:
+        if name != FOLDED and (end - start) / (edges[1] - edges[0]) > _CHARACTER_PX * len(name) + 4:
             colour = "black" if np.dot(to_rgb(STYLES[kind][1]), (0.3, 0.59, 0.11)) > 0.55 else "white"
             middle_us = ((start + end) / 2 - trace.origin_ps) / PS_PER_US
             axes.text(middle_us, y, name, ha="center", va="center_baseline", fontsize=8, color=colour, zorder=4)

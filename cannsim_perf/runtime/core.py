@@ -51,6 +51,7 @@ class Runtime:
         self.ledger = Ledger(self.world, trace)
         self.captures: dict[Graph, list[HostStream]] = {}  # Those under way, with their streams.
         self._queues: list[Queue] = []
+        self._queues_of: list[list[Queue]] = [[] for _ in self.devices]
         self._synchronous: dict[tuple[Host, int], HostStream] = {}
         self.operator_images: dict[Hashable, Image] = {}
         self.per_host: dict[tuple[Host, type], Any] = {}  # What libraries keep for each thread.
@@ -64,6 +65,7 @@ class Runtime:
 
     def queue(self, device: int, name: str) -> Queue:
         self._queues.append(Queue(self.devices[device], name, self.ledger))
+        self._queues_of[device].append(self._queues[-1])
         return self._queues[-1]
 
     def stream(self, device: int, name: str, is_default: bool = False) -> HostStream:
@@ -170,7 +172,7 @@ class Runtime:
         for graph in self.captures:
             if device in (None, graph.origin.hardware.index):
                 raise AclError(Code.STREAM_CAPTURED, f"cannot synchronize a device while {graph.origin} is capturing")
-        self.drain([queue for queue in self._queues if device in (None, queue.hardware.index)], timeout_ps)
+        self.drain(list(self._queues if device is None else self._queues_of[device]), timeout_ps)
 
     def polled(self, what: str, only_if_held: bool = False) -> None:
         """A host has asked in vain. Polling keeps the clock running, so it would hide a deadlock."""

@@ -14,6 +14,7 @@ from cannsim_perf.scenario.actions import Planner
 from cannsim_perf.scenario.host import RankHost, forward_waits, is_pageable
 from cannsim_perf.scenario.inits import fill
 from cannsim_perf.scenario.model import Init, Scenario, TensorSpec, leaves
+from cannsim_perf.scenario.room import check_room
 from cannsim_perf.scenario.usercode import UserCode
 
 
@@ -38,6 +39,8 @@ class Player:
             {name: self._reserve(tensor, rank) for name, tensor in scenario.tensors.items()}
             for rank in range(scenario.ranks)
         ]
+        if data:
+            check_room(scenario, verify)
         if options.graph:
             self._check_capturable()
         self._code = UserCode(scenario.folder, scenario.chip)

@@ -22,6 +22,7 @@ from hwmodels.network import Link
 from hwmodels.sharing import Bandwidth, Route
 
 _BUFFERS = 2
+_MOST_RANKS_IN_FULL = 16  # Beyond that, the timeline has only each rank's busiest core.
 
 
 def vector(op: str, out: tuple[int, DType], *sources: tuple[int, DType]) -> Instr:
@@ -51,6 +52,13 @@ class VectorCores:
         self._world = hardware.world
         self._usage = usage
         self._cores = cores
+        self._folded = not self._world.full and len(self._world.devices) > _MOST_RANKS_IN_FULL
+        self._start_ps = self._world.engine.now_ps
+
+    def end(self) -> None:
+        if self._folded:
+            self._world.folded["cores"] += len(self._cores) - 1
+            self._world.trace.fold(self._hardware.index, self._start_ps, self._world.engine.now_ps, "cores")
 
     def split(self, count: int) -> Array:
         """How many of `count` things each core takes."""
@@ -106,8 +114,9 @@ class VectorCores:
         start_ps = engine.now_ps
         yield engine.after(time_ps(self._world.chip, "scalar.gm_latency_ns"))
         label = self._world.trace.label("read flags", "S")
-        for core in self._cores:
+        for core in self._cores[: 1 if self._folded else None]:
             self._add(core, "S", start_ps, engine.now_ps, label, start_ps - since_ps)
+        self._usage.busy_ps["S"] += len(self._cores) * (engine.now_ps - start_ps)
         self._usage.instructions += len(self._cores)
 
     def _through_l2(self, region: Region, write: bool) -> int:
@@ -157,8 +166,9 @@ class VectorCores:
             alike = [self._cores[at] for at in np.flatnonzero(rows == count).tolist()]
             for pipe, row_ps in rows_ps.items():
                 if busy_ps := min(span_ps, round(count * row_ps)):
-                    label = world.trace.label(name, pipe, f"{count} in one bar")
-                    for core in alike:
+                    self._usage.busy_ps[pipe] += len(alike) * busy_ps
+                    label = world.trace.label(name, pipe, f"{count} in one bar" + ", folded cores" * self._folded)
+                    for core in self._cores[: count == most] if self._folded else alike:
                         self._add(core, pipe, start_ps, start_ps + busy_ps, label)
         self._usage.instructions += round(int(rows.sum()) * (bool(row.load_bytes) + len(row.instrs) + row.stores))
         world.on_progress()
@@ -166,4 +176,3 @@ class VectorCores:
     def _add(self, core: Core, pipe: str, start_ps: int, end_ps: int, label: int, wait_ps: int = 0) -> None:
         track = self._world.trace.track(self._hardware.index, f"core {core.group}", f"{core.role} {pipe}", core.group)
         track.add(start_ps, end_ps, label, self._usage.task, wait_ps)
-        self._usage.busy_ps[pipe] += end_ps - start_ps

@@ -80,6 +80,7 @@ class Exchange:
             def on_cores(cores: list[Core]) -> Steps:
                 part = Part(self, meeting, rank, usage, VectorCores(hardware, usage, cores))
                 yield from kernel(part)
+                part.cores.end()
                 part.end()
 
             yield from hold_cores(hardware, CoreKind.AI_VECTOR_CORE, blocks, on_cores)

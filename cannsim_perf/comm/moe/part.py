@@ -40,12 +40,13 @@ class Meeting:
     tokens: dict[int, int] = field(default_factory=dict)  # In combine, how many each rank has.
     rows_for: Counter[int] = field(default_factory=Counter)
     ended: int = 0
+    _ahead: dict[int, Clock] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def half(self) -> int:
         return self.count % 2
 
-    @property
+    @cached_property
     def turn(self) -> int:
         """How many calls have had its half before."""
         return self.count // 2
@@ -55,6 +56,17 @@ class Meeting:
         merged: Clock = {}
         for clock in self.clocks.values():
             join(merged, clock)
+        return merged
+
+    def news(self, own: Clock, ranks: list[int]) -> Clock:
+        """What those ranks' clocks add to `own`. All are much like the first's, so only differences are looked at."""
+        usual = next(iter(self.clocks.values()))
+        behind = [actor for actor, tick in usual.items() if own.get(actor, 0) < tick]
+        merged = {actor: max((self.clocks[rank].get(actor, 0) for rank in ranks), default=0) for actor in behind}
+        for rank in ranks:
+            if rank not in self._ahead:
+                self._ahead[rank] = {a: tick for a, tick in self.clocks[rank].items() if usual.get(a, 0) < tick}
+            join(merged, self._ahead[rank])
         return merged
 
 
@@ -145,7 +157,7 @@ class Part:
         self._flags_ps = self._world.engine.now_ps
         heard = [each for each in np.unique(senders).tolist() if each in meeting.clocks]
         everyone = len(heard) == self.sizes.ranks
-        self._usage.learned = [meeting.all_clocks] if everyone else [meeting.clocks[each] for each in heard]
+        self._usage.learned = [meeting.all_clocks] if everyone else [meeting.news(self._usage.accessor.clock, heard)]
 
     def read(self, region: Region) -> None:
         self._world.hazards.access(self._usage.accessor, region.touch(write=False))
@@ -164,4 +176,5 @@ def runs_of(ranks: Array) -> Iterator[tuple[int, Array]]:
     """Each rank that occurs, with its positions."""
     order = np.argsort(ranks, kind="stable")
     found, firsts = np.unique(ranks[order], return_index=True)
-    return zip(found.tolist(), np.split(order, firsts[1:]), strict=False)
+    edges = [*firsts.tolist(), len(order)]
+    return ((rank, order[edges[at] : edges[at + 1]]) for at, rank in enumerate(found.tolist()))

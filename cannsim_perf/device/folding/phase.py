@@ -136,7 +136,7 @@ class LongPhase:
         assert self._steadiness is not None and self._disturbed is not None
         if self._disturbed.triggered:
             return folded
-        times_ps = np.array([self._steadiness.estimate(wave, core) for wave in folded])
+        times_ps = self._steadiness.estimate(folded, core)
         ends_ps = start_ps + np.cumsum(times_ps[:, 0]).round().astype(np.int64)
         yield engine.after(int(ends_ps[-1]) - start_ps) | self._disturbed
         count = min(len(ends_ps), int(np.searchsorted(ends_ps, engine.now_ps)) + 1)

@@ -16,7 +16,7 @@ _MOST_DRIFT = 0.004  # Between cores, as a share of the time.
 _LEAST_INSTRUCTIONS = 4000  # In a run of waves. Short tiles overlap their neighbours, so it takes more of them.
 _RUNS, _RUN_WAVES, _MOST_CHANGE = 3, 8, 0.005
 _LIKE_LOAD = 0.06  # In bytes of HBM for each byte asked of L2.
-_ODD_SHARE = 0.02  # So many waves may be unlike any that was measured, and take the times of the nearest.
+_ODD_SHARE = 0.04  # So many waves may load HBM unlike those that were measured.
 
 
 class Steadiness:
@@ -27,7 +27,7 @@ class Steadiness:
         self._loads = np.array(loads)
         self._run = -(-_LEAST_INSTRUCTIONS // sum(len(each.instrs) for each in programs[0]))
         self._times_ps: list[Array] = []
-        self._steady = range(0)
+        self._coldness: list[float] = []
         self._usual: dict[Program, Array] = {}
         self._opening: dict[Program, Array] = {}
 
@@ -75,13 +75,19 @@ class Steadiness:
         odd = len(later) - sum(low <= self._loads[wave] <= high for wave in like)
         if not like or odd > _ODD_SHARE * len(self._programs):
             return None
-        self._steady = steady
+        usual = self._loads[steady].mean()
+        above = self._loads[0] - usual
+        self._coldness = (
+            ((self._loads - usual) / max(above, _LIKE_LOAD)).clip(-0.1, 1) * (above > _LIKE_LOAD)
+        ).tolist()
         self._usual = self._means(steady)
         self._opening = self._means([0])
         return like
 
-    def estimate(self, wave: int, core: int) -> Array:
-        """A wave that loads HBM as the first did, with nothing in L2, is taken to be as slow."""
-        program, load = self._programs[wave][core], self._loads[wave]
-        is_cold = load - self._loads[self._steady[-1]] > max(_LIKE_LOAD, abs(load - self._loads[0]))
-        return self._opening[program] if is_cold and program in self._opening else self._usual[program]
+    def estimate(self, waves: Sequence[int], core: int) -> Array:
+        """A wave that loads HBM more than usual is so much more like the first, which found nothing in L2."""
+        programs = [self._programs[wave][core] for wave in waves]
+        usual = np.array([self._usual[program] for program in programs])
+        cold = np.array([self._opening.get(program, self._usual[program]) for program in programs])
+        times_ps: Array = usual + np.take(self._coldness, waves)[:, None] * (cold - usual)
+        return times_ps
