@@ -38,18 +38,23 @@ def yardstick_s() -> float:
     return statistics.median(once() for _ in range(REPEATS))
 
 
-def command_cost(arguments: str) -> Cost:
-    """The median cost of `cannsim-perf ARGUMENTS` in an empty folder, start-up included."""
+def command_cost(arguments: str, repeats: int = REPEATS) -> Cost:
+    return process_cost([sys.executable, "-m", "cannsim_perf", *arguments.split()], repeats)
+
+
+def process_cost(command: list[str], repeats: int = REPEATS) -> Cost:
+    """The median cost in an empty folder, start-up included."""
 
     def once() -> Cost:
-        command = [sys.executable, "-m", "cannsim_perf", *arguments.split()]
         with tempfile.TemporaryDirectory() as folder:
             environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+            process = subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
-            raise SystemExit(f"cannsim-perf {arguments} exited with {process.returncode}")
+            raise SystemExit(f"{' '.join(command)} exited with {process.returncode}")
         return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
-    return sorted(once() for _ in range(REPEATS))[REPEATS // 2]
+    return sorted(once() for _ in range(repeats))[repeats // 2]

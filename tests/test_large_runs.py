@@ -1,0 +1,62 @@
+"""What keeps a large run within bounds: thinned traces, no trace at all, and the refusal of too much data."""
+
+import json
+import random
+
+import pytest
+
+import cannsim_perf
+from cannsim_perf import InputError
+from cannsim_perf.report import thinning
+from hwmodels import sharing
+from hwmodels.engine import Engine
+from hwmodels.sharing import Bandwidth, FairShare, Route
+
+
+def test_a_huge_trace_is_thinned_with_a_notice(monkeypatch, tmp_path):
+    def bars(folder):
+        result = cannsim_perf.run("examples/matmul", {"k": 4096}, data=False, out=tmp_path / folder, plots=False)
+        events = json.loads((tmp_path / folder / "trace.json").read_text())["traceEvents"]
+        return result, [each for each in events if each["ph"] == "X"]
+
+    whole, all_bars = bars("whole")
+    monkeypatch.setattr(thinning, "MOST_EVENTS", 5000)
+    thin, some = bars("thin")
+    assert 4000 < len(some) <= 5000 < len(all_bars) and not whole.notes
+    assert json.loads((tmp_path / "thin" / "result.json").read_text())["notes"] == thin.notes
+    assert f"thinned from {len(all_bars):,} events" in thin.notes[0]
+    ends = [{each["tid"]: round(each["ts"] + each["dur"], 5) for each in own} for own in (all_bars, some)]
+    assert ends[0] == ends[1]
+
+
+@pytest.mark.parametrize("scenario", ["runtime/replay", "examples/all_reduce"])
+def test_without_a_trace_the_result_is_the_same_and_no_events_are_kept(scenario, tmp_path):
+    traced, plain = cannsim_perf.run(scenario), cannsim_perf.run(scenario, trace=False, out=tmp_path)
+    assert plain.to_dict() == traced.to_dict() and [each.name for each in plain.files] == ["result.json"]
+    assert not any(track.label for track in plain._trace.tracks if track.group != "host")
+
+
+def test_data_that_cannot_fit_is_refused_with_the_estimate():
+    settings = {"ranks": 768, "count": 1 << 30}
+    with pytest.raises(InputError, match=r"needs at least 6,1\d\d\.\d GiB .* --no-data"):
+        cannsim_perf.run("examples/all_reduce", settings)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_solvers_for_wide_and_for_narrow_routes_agree(monkeypatch, seed):
+    def ends_ps():
+        draw, engine = random.Random(seed), Engine()
+        share, resources, ends = FairShare(engine), [Bandwidth("", draw.uniform(0.1, 1)) for _ in range(12)], {}
+        routes = [
+            Route(tuple((each, draw.uniform(0.1, 2)) for each in draw.sample(resources, 3)), draw.uniform(0.01, 0.5))
+            for _ in range(15)
+        ]
+        for number in range(40):
+            done = share.transfer(draw.choice(routes), draw.randrange(10**6), draw.randrange(10**7))
+            done.callbacks.append(lambda _, number=number: ends.setdefault(number, engine.now_ps))
+        engine.run()
+        return ends
+
+    narrow = ends_ps()
+    monkeypatch.setattr(sharing, "_WIDE", 0)
+    assert ends_ps() == pytest.approx(narrow, abs=10)
