@@ -31,9 +31,13 @@ def example(root: Path, path: Path) -> tuple[str, str]:
 
 
 def system_test(root: Path, path: Path) -> tuple[str, str]:
-    """Their conftest picks the tests by chip, so a file that mentions the 950 is run on both."""
-    ran = 0
-    for chip in ("910B2", "950PR")[: 1 + ("950" in path.read_text(encoding="utf-8"))]:
+    """Their conftest picks the tests by chip, so a file that mentions the 950 or has none for the 910B gets both."""
+    ran, text = 0, path.read_text(encoding="utf-8")
+    if "def test" not in text and "__main__" in text:
+        return example(root, path)
+    for chip in ("910B2", "950PR"):
+        if ran and "950" not in text:
+            break
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder, "junit.xml")
             pytest = ("-m", "pytest", "-x", "-p", "no:cacheprovider", f"--junitxml={report}", path)

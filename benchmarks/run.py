@@ -3,6 +3,7 @@
 python benchmarks/run.py
 """
 
+import compileall
 import math
 import re
 import sys
@@ -80,6 +81,8 @@ def rows(y_s: float) -> Iterator[Row]:
 
 
 def main() -> int:
+    for package in ("cannsim_perf", "hwmodels"):  # As an installer does.
+        compileall.compile_dir(PAGE.parents[1] / package, quiet=1)
     y_s, missed = yardstick_s(), False
     lines = [f"Y was {y_s:.2f} s.", "", "| Case | CPU time | Peak memory | Beside | Target |", "|---|---|---|---|---|"]
     print("\n".join(lines))

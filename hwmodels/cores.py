@@ -58,8 +58,9 @@ class Core:
     def buffer(self, name: str) -> NDArray[np.uint8]:
         """L1, L0A, L0B, L0C or UB at its real capacity. As on hardware, it keeps what tasks left in it."""
         if name not in self._buffers:
-            nbytes = buffer_bytes(self._chip, name) * (2 if name == "L0C" else 1)  # With room for rounding errors.
-            self._buffers[name] = np.full(nbytes, POISON_BYTE, np.uint8)
+            nbytes = buffer_bytes(self._chip, name)
+            self._buffers[name] = np.zeros(nbytes * (2 if name == "L0C" else 1), np.uint8)  # Room for rounding errors.
+            self._buffers[name][:nbytes] = POISON_BYTE
         return self._buffers[name]
 
 

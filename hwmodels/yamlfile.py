@@ -79,13 +79,15 @@ def read_text(path: Path) -> str:
 
 
 def load_yaml(path: Path) -> Document:
-    return parse_yaml(read_text(path), str(path))
+    # The C parser is ten times as fast, but overflows its stack on deep nesting, so it gets only our own files.
+    ours = yaml.__with_libyaml__ and path.is_relative_to(Path(__file__).parent)
+    return parse_yaml(read_text(path), str(path), yaml.CBaseLoader if ours else yaml.BaseLoader)
 
 
-def parse_yaml(text: str, name: str) -> Document:
+def parse_yaml(text: str, name: str, loader: Any = yaml.BaseLoader) -> Document:
     text = text.replace("\u00a0", " ")  # Text copied from a web page has no-break spaces for spaces.
     try:
-        root = yaml.compose(text, Loader=yaml.BaseLoader)
+        root = yaml.compose(text, Loader=loader)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, name) from None
     except yaml.reader.ReaderError as error:

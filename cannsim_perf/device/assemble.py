@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cannsim_perf.device import costs
 from cannsim_perf.device.batching import batch_products
-from cannsim_perf.device.effects import Effect, effect_of
+from cannsim_perf.device.effects import Effect, Panels, effect_of
 from cannsim_perf.device.isa import LANES, Instr
 from cannsim_perf.device.program import Linked, Program
 from cannsim_perf.device.transfers import Transfer, global_operand
@@ -57,6 +57,7 @@ class Assembler:
         # BLAS's order of summing does, so for such programs the sums are made exactly, at twice the cost.
         self.exact_sums = False
         self._layouts: dict[Program, _Layout] = {}
+        self.panels: Panels = {}
         self._batched: dict[Program, list[Effect]] = {}
         self._codes: dict[Linked, Code] = {}
 
@@ -91,7 +92,9 @@ class Assembler:
     def batched(self, program: Program) -> list[Effect]:
         """Its effects in program order, for an instance that is not timed."""
         if program not in self._batched:
-            self._batched[program] = [effect_of(each, self.exact_sums) for each in batch_products(program.instrs)]
+            self._batched[program] = [
+                effect_of(each, self.exact_sums, self.panels) for each in batch_products(program.instrs)
+            ]
         return self._batched[program]
 
     def _layout(self, program: Program) -> _Layout:

@@ -5,13 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from cannsim_perf.device.isa import Instr, Operand
+from cannsim_perf.device.isa import FIRST_WINDOW, Instr, Operand
 from cannsim_perf.device.vector import VECTOR_OPS
 from cannsim_perf.dtypes import Array
 
 # By slot: the bytes of the memory, and the address in it that offsets count from.
 Memories = Sequence[tuple[Array, int]]
 Effect = Callable[[Memories], None]
+Panels = dict[tuple[int, int, Operand], Array]
+_MOST_PANELS = 8
 
 # NumPy converts half precision bit by bit; looking the value up is more than twice as fast.
 with np.errstate(invalid="ignore"):
@@ -24,9 +26,12 @@ def view(operand: Operand, memories: Memories) -> Array:
     return np.ndarray(shape, dtype.numpy, memory, base + offset, strides)
 
 
-def effect_of(instr: Instr, exact_sums: bool = False) -> Effect:
+def effect_of(instr: Instr, exact_sums: bool = False, panels: Panels | None = None) -> Effect:
+    """An mmad on global memory keeps its last widened operands in `panels`, until the caller clears them."""
     if instr.op == "mmad":
-        return _mmad(instr, exact_sums and instr.outs[0].dtype.is_float and instr.sources()[0].dtype.itemsize < 4)
+        return _mmad(
+            instr, exact_sums and instr.outs[0].dtype.is_float and instr.sources()[0].dtype.itemsize < 4, panels
+        )
     if instr.op == "fixpipe" and (instr.relu or len(instr.ins) > 1):
         return _converting_copy(instr)
     if instr.op in ("copy", "fixpipe", "transpose") or (instr.op == "dup" and instr.sources()):
@@ -69,12 +74,21 @@ def _dual_copy(instr: Instr) -> Effect:
     return dual_copy
 
 
-def _mmad(instr: Instr, exact: bool) -> Effect:
+def _mmad(instr: Instr, exact: bool, panels: Panels | None) -> Effect:
     out, (a, b, *bias), accumulate = instr.outs[0], instr.sources(), instr.accumulate
     # Integers go through BLAS too: double precision holds every int32 sum exactly.
     wide = np.float32 if out.dtype.is_float and not exact else np.float64
 
-    def widen(operand: Operand, memories: Memories) -> Array:
+    def kept(operand: Operand, memories: Memories) -> Array:
+        assert panels is not None
+        memory, base = memories[operand.slot]
+        key = (id(memory), base, operand)
+        panels[key] = panel = panels.pop(key) if key in panels else convert(operand, memories)
+        if len(panels) > _MOST_PANELS:
+            del panels[next(iter(panels))]
+        return panel
+
+    def convert(operand: Operand, memories: Memories) -> Array:
         tile = view(operand, memories)
         if instr.hf32:
             bits = tile.view(np.uint32)
@@ -84,6 +98,8 @@ def _mmad(instr: Instr, exact: bool) -> Effect:
         if operand.strides[0] < operand.strides[1]:
             return _widened(tile.T).astype(wide, copy=False).T
         return _widened(tile).astype(wide, copy=False)
+
+    widen = convert if panels is None or min(a.slot, b.slot) < FIRST_WINDOW else kept
 
     def mmad(memories: Memories) -> None:
         product = widen(a, memories) @ widen(b, memories)

@@ -197,7 +197,9 @@ def _render(title: str, panels: list[_Panel], path: Path) -> None:
             axes.set_xlabel("time since the first submission (us)", fontsize=8, labelpad=2)
             axes.ticklabel_format(axis="x", useOffset=False, style="plain")
         handles = [Patch(color=colour, label=name) for kind, (name, colour) in STYLES.items() if kind in drawn]
-        handles += [Patch(**HATCH, label=FOLDED)] * (FOLDED in drawn)
+        handles += [Patch(**HATCH | {"linewidth": 0.5, "hatch": "////"}, label="folded: a bar sums busy time")] * (
+            FOLDED in drawn
+        )
         if handles:
             figure.legend(
                 handles=handles,

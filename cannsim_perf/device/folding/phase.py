@@ -173,3 +173,4 @@ class LongPhase:
             memories = instances.memories_of(executor, codes[program], self._traffic.blocks(core, wave, 0), {})
             for effect in world.assembler.batched(program):
                 effect(memories)
+        world.assembler.panels.clear()
