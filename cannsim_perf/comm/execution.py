@@ -126,7 +126,7 @@ class Execution:
                     into = self._elements(receiver, target, at + count)
                 if reduces:
                     into = into[at : at + count]
-                    reduce(into, found[start : start + count], into)
+                    reduce(into, found[start : start + count], out=into)
                 else:
                     into[at : at + count] = found[start : start + count]
 

@@ -15,7 +15,7 @@ from cannsim_perf.trace import PS_PER_US, Trace, Track
 WIDTH_PX = 1300  # Of the axes.
 WAIT = "waits for a flag"
 FOLDED = "folded"
-HATCH: dict[str, Any] = {"facecolor": "none", "edgecolor": "#00000060", "linewidth": 0, "hatch": "//"}
+_HATCH: dict[str, Any] = {"facecolor": "none", "edgecolor": "#00000060", "linewidth": 0, "hatch": "//"}
 # By kind of event: its entry in the legend and its colour. The pipes' colours suit colour-blind readers.
 STYLES = {
     "call": ("host call", "#7f7f7f"),
@@ -106,7 +106,7 @@ def _mark_folds(axes: Axes, trace: Trace, rows: Sequence[Row], edges: Array) -> 
         turns = np.flatnonzero(np.diff(depth[:-1] > 0, prepend=False, append=False)).clip(0, WIDTH_PX)
         for a, b in (edges[turns].reshape(-1, 2) - trace.origin_ps) / PS_PER_US:
             boxes.append([(a, y - 0.5), (b, y - 0.5), (b, y + 0.5), (a, y + 0.5)])
-    axes.add_collection(PolyCollection(boxes, **HATCH, zorder=3.5))
+    axes.add_collection(PolyCollection(boxes, **_HATCH, zorder=3.5))
     return {FOLDED} if boxes else set()
 
 

@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from cannsim_perf.report.lanes import FOLDED, HATCH, STYLES, WIDTH_PX, Row, draw_rows
+from cannsim_perf.report.lanes import FOLDED, STYLES, WIDTH_PX, Row, draw_rows
 from cannsim_perf.result import Comparison, Result, variant_name
 from cannsim_perf.trace import PS_PER_US, Trace, Track
 
@@ -197,7 +197,7 @@ def _render(title: str, panels: list[_Panel], path: Path) -> None:
             axes.set_xlabel("time since the first submission (us)", fontsize=8, labelpad=2)
             axes.ticklabel_format(axis="x", useOffset=False, style="plain")
         handles = [Patch(color=colour, label=name) for kind, (name, colour) in STYLES.items() if kind in drawn]
-        handles += [Patch(**HATCH | {"linewidth": 0.5, "hatch": "////"}, label="folded: a bar sums busy time")] * (
+        handles += [Patch(fill=False, edgecolor="grey", hatch="////", label="folded: a bar sums busy time")] * (
             FOLDED in drawn
         )
         if handles:
