@@ -11,6 +11,7 @@ from cannsim_perf.comm import schedule
 from cannsim_perf.device import assemble
 from cannsim_perf.device.isa import L0A, SCRATCH
 from cannsim_perf.ops import plan
+from cannsim_perf.scenario.host import RankHost
 
 
 @pytest.fixture
@@ -22,6 +23,12 @@ def run(tmp_path):
         return cannsim_perf.run(tmp_path / "folding.yaml", **keywords)
 
     return run
+
+
+@pytest.fixture
+def unannounced(monkeypatch):
+    """As in a program, a stream is not known until it gets work."""
+    monkeypatch.setattr(RankHost, "announce_streams", lambda self: None)
 
 
 def tensors(dtype="fp16", **shapes):
@@ -100,21 +107,23 @@ def test_a_k_loop_becomes_one_product(run, monkeypatch):
     assert run(small_tiles()).verified and lengths == [2]
 
 
-@pytest.mark.parametrize("delay_kib", [0, 4000])
-def test_a_competing_stream_ends_the_folding_of_tiles(run, delay_kib):
-    scenario = matmul(4096, 2048, 4096)
-    scenario["tensors"] |= tensors(x=[8192, 4096], y=[8192, 4096], z=[1 + 512 * delay_kib])
-    scenario["tensors"]["h"] = scenario["tensors"]["z"] | {"place": "pinned"}
-    alone = run(scenario, data=False).folded["tiles"]
-    scenario["steps"].insert(0, {"name": "first", "op": "memcpy", "in": ["h"], "out": ["z"]})
-    scenario["steps"][1]["stream"] = "other"
-    scenario["steps"].append({"op": "memcpy", "in": ["x"], "out": ["y"]})
+def test_a_second_stream_keeps_a_product_from_being_folded(run):
+    scenario = matmul(4096, 2048, 4096, "910B4")
+    scenario["tensors"] |= tensors(x=[4096, 4096], y=[4096, 4096])
+    scenario["steps"].append({"op": "relu", "in": ["x"], "out": ["y"], "stream": "other"})
     fast = run(scenario, data=False)
-    assert fast.folded.get("tiles", 0) < alone
+    assert not fast.folded and fast == run(scenario, data=False, full=True)
+
+
+def test_attention_is_folded_only_once_it_has_warmed_up(run):
+    step = {"op": "flash_attention", "in": ["q", "k", "v"], "out": ["o"], "with": {"tile_q": 64, "tile_kv": 64}}
+    scenario = {"chip": "two_cores.yaml", "tensors": tensors(**{n: [40, 512, 64] for n in "qkvo"}), "steps": [step]}
+    fast = run(scenario, data=False)
+    assert fast.folded
     assert_alike(fast, run(scenario, data=False, full=True))
 
 
-def test_tiles_that_are_left_over_are_simulated_with_their_data(run):
+def test_tiles_that_are_left_over_are_simulated_with_their_data(run, unannounced):
     scenario = small_tiles()
     alone = run(scenario, data=False)
     scenario["ranks"], scenario["tensors"]["z"] = 1, scenario["tensors"]["a"]
@@ -138,7 +147,7 @@ def test_tiles_that_are_left_over_are_simulated_with_their_data(run):
         ("all_to_all", 56, "910B2", "pairwise"),
     ],
 )
-def test_collectives_agree_to_the_bit(run, op, ranks, chip, algorithm):
+def test_collectives_agree_and_only_a_mesh_sums_in_another_order(run, op, ranks, chip, algorithm):
     scenario = collective(op, ranks, random.Random(ranks).randrange(500, 900), chip, algorithm=algorithm)
     fast, full = run(scenario), run(scenario, full=True)
     assert fast.folded["rounds"] and fast.verified and (algorithm == "mesh" or fast.output_sha256 == full.output_sha256)
@@ -153,7 +162,7 @@ def test_a_straggler_is_not_folded(run):
     assert not run(scenario | {"steps": [late, *scenario["steps"]]}, data=False).folded
 
 
-def test_a_competing_stream_takes_over_from_folded_rounds(run):
+def test_a_competing_stream_takes_over_from_folded_rounds(run, unannounced):
     scenario, settings = collective("all_reduce", 48, 4800, algorithm="ring"), {"chip.host.launch_us": 200}
     alone = run(scenario, data=False).folded["rounds"]
     scenario["tensors"] |= tensors(z=[1000])

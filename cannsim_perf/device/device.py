@@ -98,6 +98,7 @@ class Hardware:
         self.used_bytes = 0
         self._taken: dict[Block, int] = {}
         self._scratch: dict[Core, Block] = {}
+        self.streams: set[object] = set()  # Those that have had work, or are known to get some.
         self._tasks_running = 0
         self._disturbed: simpy.Event | None = None
 
@@ -112,8 +113,8 @@ class Hardware:
         self._tasks_running -= 1
 
     def alone(self) -> simpy.Event | None:
-        """If one task has the device to itself, an event that fires when that ends."""
-        if self._tasks_running > 1:
+        """If one task has the device to itself and no stream is known that may change that, an event for the change."""
+        if self._tasks_running > 1 or len(self.streams) > 1:
             return None
         self._disturbed = self._disturbed or self.world.engine.event()
         return self._disturbed

@@ -125,6 +125,7 @@ class Runtime:
             if (host, device) not in self._synchronous:
                 name = "synchronous" if host.name == "main" else f"synchronous, {host.name}"
                 self._synchronous[host, device] = self.stream(device, name)
+                self._synchronous[host, device].queue.synchronous = True
             stream = self._synchronous[host, device]
         stream.submit(work, site)
         stream.synchronize()

@@ -79,6 +79,7 @@ class Queue:
         self.name = name
         self.error: AclError | None = None  # Of a task, until a synchronisation reports it.
         self.clock: Clock = {self: 0}
+        self.synchronous = False  # It serves only copies that their host waits for.
         self._ledger = ledger
         self._engine = hardware.world.engine
         self._entries: deque[tuple[Submission | Record | Await, Clock]] = deque()
@@ -95,6 +96,8 @@ class Queue:
         if isinstance(entry, Submission):
             if entry.work.kind != UNTIMED:
                 self._ledger.expect(entry.work.name, entry.work.kind, self.hardware.index, self.name)
+                if not self.synchronous:
+                    self.hardware.streams.add(self)
             elif self.idle:
                 join(self.clock, after)
                 self._at_once(*entry)

@@ -37,7 +37,12 @@ class RankHost:
         self._events = {name: HostEvent(runtime, f"step '{name}'") for step in works for name in step.after}
         self._forward = set(forward_waits(steps))
 
+    def announce_streams(self) -> None:
+        """A competitor that is known in advance keeps a task from being folded."""
+        self._runtime.devices[self._rank].streams.update(each.queue for each in self._streams.values())
+
     def run(self, graph: bool) -> None:
+        self.announce_streams()
         if graph:
             self._replay_all()
         else:

@@ -123,7 +123,7 @@ def measure(request: Request, settings: Mapping[str, Any], data: bool, full: boo
     def player(nbytes: int, timed: bool) -> tuple[Player, int]:
         document, size = _scenario(request, op, nbytes, ranks, timed)
         scenario = resolve_scenario(document, "hccl-test", Path(), settings)
-        return Player(scenario, not timed, not timed, full, trace=False), size
+        return Player(scenario, not timed, not timed, full), size
 
     for nbytes in _sizes(request):
         timing, size = player(nbytes, timed=True)

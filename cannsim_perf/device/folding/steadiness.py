@@ -11,6 +11,7 @@ import numpy as np
 
 from cannsim_perf.device.program import Program
 from cannsim_perf.dtypes import Array
+from hwmodels.cores import CoreKind
 
 _MOST_DRIFT = 0.004  # Between cores, as a share of the time.
 _LEAST_INSTRUCTIONS = 4000  # In a run of waves. Short tiles overlap their neighbours, so it takes more of them.
@@ -26,8 +27,12 @@ class Steadiness:
         self._programs = programs
         self._loads = np.array(loads)
         self._run = -(-_LEAST_INSTRUCTIONS // sum(len(each.instrs) for each in programs[0]))
+        self._runs = 1
+        # Tiles on vector cores overlap more deeply and alternate between buffers, so it takes two like, even runs.
+        if any(each.kind is not CoreKind.AI_CORE for each in programs[0]):
+            self._run, self._runs = self._run + self._run % 2, 2
         self._times_ps: list[Array] = []
-        self._coldness: list[float] = []
+        self._coldness = np.zeros(0)
         self._usual: dict[Program, Array] = {}
         self._opening: dict[Program, Array] = {}
 
@@ -42,23 +47,24 @@ class Steadiness:
     def settled(self, first: int) -> list[int] | None:
         """The waves from `first` on that can be estimated, once that is nearly all of them."""
         end, long_run = self.measured, max(_RUN_WAVES, self._run)
-        if end > self._run and not end % self._run and self._in_step(steady := range(end - self._run, end)):
+        steady = range(end - self._run * self._runs, end)
+        if steady.start > 0 and not end % self._run and self._in_step(steady) and self._level(steady, self._runs):
             return self._like(steady, first)
         if end > (_RUNS + 1) * long_run and not end % long_run:
             steady = range(end - _RUNS * long_run, end)
-            return self._like(steady, first) if self._level(steady) else None
+            return self._like(steady, first) if self._level(steady, _RUNS) else None
         return None
 
     def _in_step(self, waves: range) -> bool:
         periods_ps = np.array([self._times_ps[wave][:, 0] for wave in waves])
         return bool(np.ptp(periods_ps.sum(0)) <= _MOST_DRIFT * periods_ps.sum(0).mean())
 
-    def _level(self, waves: range) -> bool:
+    def _level(self, waves: range, runs: int) -> bool:
         """Each run's times against what its mix of programs takes on average."""
         means = self._means(waves)
         found = np.array([self._times_ps[wave].sum(0) for wave in waves])
         usual = np.array([sum(means[program] for program in self._programs[wave]) for wave in waves])
-        found, usual = (each.reshape(_RUNS, -1, each.shape[1]).sum(1) for each in (found, usual))
+        found, usual = (each.reshape(runs, -1, each.shape[1]).sum(1) for each in (found, usual))
         return bool((np.abs(found - usual) <= _MOST_CHANGE * usual).all())
 
     def _means(self, waves: Sequence[int]) -> dict[Program, Array]:
@@ -75,11 +81,8 @@ class Steadiness:
         odd = len(later) - sum(low <= self._loads[wave] <= high for wave in like)
         if not like or odd > _ODD_SHARE * len(self._programs):
             return None
-        usual = self._loads[steady].mean()
-        above = self._loads[0] - usual
-        self._coldness = (
-            ((self._loads - usual) / max(above, _LIKE_LOAD)).clip(-0.1, 1) * (above > _LIKE_LOAD)
-        ).tolist()
+        excess = (self._loads - self._loads[steady].max()).clip(0)
+        self._coldness = (excess / max(excess[0], _LIKE_LOAD)).clip(0, 1) * (excess[0] > _LIKE_LOAD)
         self._usual = self._means(steady)
         self._opening = self._means([0])
         return like
