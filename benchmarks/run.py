@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import comparisons
-from measure import Cost, command_cost, yardstick_s
+from measure import Cost, command_cost, plots_cost, yardstick_s
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 MOE = "run moe/round_trip --set ranks=256 --set bs=128 --set hidden=7168 --set top_k=8 --set experts=256 --no-data"
@@ -32,11 +32,11 @@ def matmul(size: int) -> str:
     return f"run examples/matmul --set m={size} --set k={size} --set n={size}"
 
 
-def rows(y_s: float) -> Iterator[Row]:
+def rows() -> Iterator[Row]:
     def within(case: str, arguments: str, most_y: float, most_mib: float, beside: str = "") -> Row:
         cost = command_cost(arguments + " --no-plots" * (arguments != "--help"))
         target = f"{most_y:g} Y" + (f", {most_mib:g} MiB" if most_mib < math.inf else "")
-        return Row(case, cost, beside, target, cost.cpu_s <= most_y * y_s and cost.peak_mib <= most_mib)
+        return Row(case, cost, beside, target, cost.cpu_y <= most_y and cost.peak_mib <= most_mib)
 
     def against(
         case: str, arguments: str, name: str, peer: Cost | None, most: float, target: str, most_mib: float = math.inf
@@ -55,11 +55,11 @@ def rows(y_s: float) -> Iterator[Row]:
         "`compare dualdst/mega`, verified", "compare dualdst/mega", 1, 300, "PyPTO compiles for 2 to 5 min (cited)"
     )
     folded = within("Matmul, 4096 cubed, `--no-data`", f"{matmul(4096)} --no-data", 1, 200)
-    yield folded._replace(beside=f"msKPP: 11 Y (cited); ours is {11 * y_s / folded.cost.cpu_s:.0f} times faster")
+    yield folded._replace(beside=f"msKPP: 11 Y (cited); ours is {11 / folded.cost.cpu_y:.0f} times faster")
     full = command_cost(f"{matmul(4096)} --no-data --full --no-plots")
-    rate = MATMUL_INSTRUCTIONS * y_s / full.cpu_s
+    rate = MATMUL_INSTRUCTIONS / full.cpu_y
     yield Row("The same, `--full`", full, f"{rate:,.0f} instructions per Y", "40,000", rate >= 40_000)
-    floor = Cost(comparisons.numpy_product_s(), 0)
+    floor = Cost(comparisons.numpy_product_s(), 0, yardstick_s())
     yield against("The same with data, `--no-verify`", f"{matmul(4096)} --no-verify", "NumPy", floor, 3, "3 times")
     yield against("512 cubed, verified", matmul(512), "SCALE-Sim", comparisons.scalesim(), 1 / 20, "20 times faster")
     yield within("16384 cubed, `--no-data`", f"{matmul(16384)} --no-data", 2, 500)
@@ -75,21 +75,21 @@ def rows(y_s: float) -> Iterator[Row]:
     beside = f"against 1,000: {times:.1f} times the time, {more_mib:+.0f} MiB"
     yield Row("10,000 repeats, `--no-trace`", many, beside, "12 times, flat memory", times <= 12 and more_mib < 5)
     for case, arguments in (("`--full` matmul", f"{matmul(4096)} --no-data --full"), ("MoE run", MOE)):
-        drawn, plain = command_cost(arguments), command_cost(f"{arguments} --no-plots")
-        extra = Cost(drawn.cpu_s - plain.cpu_s, drawn.peak_mib)
-        yield Row(f"Plots of the {case}", extra, "", "2 Y", extra.cpu_s <= 2 * y_s)
+        cost = plots_cost(arguments)
+        yield Row(f"Plots of the {case}", cost, "", "2 Y", cost.cpu_y <= 2)
 
 
 def main() -> int:
     for package in ("cannsim_perf", "hwmodels"):  # As an installer does.
         compileall.compile_dir(PAGE.parents[1] / package, quiet=1)
-    y_s, missed = yardstick_s(), False
-    lines = [f"Y was {y_s:.2f} s.", "", "| Case | CPU time | Peak memory | Beside | Target |", "|---|---|---|---|---|"]
+    missed = False
+    lines = ["| Case | CPU time | Peak memory | Beside | Target |", "|---|---|---|---|---|"]
     print("\n".join(lines))
-    for case, (cpu_s, peak_mib), beside, target, met in rows(y_s):
+    for case, cost, beside, target, met in rows():
         missed |= met is False
         verdict = {True: "met", False: "**missed**", None: "not compared"}[met]
-        lines.append(f"| {case} | {cpu_s / y_s:.2f} Y | {peak_mib:.0f} MiB | {beside} | {target}: {verdict} |")
+        time = f"{cost.cpu_y:.2f} Y, {cost.cpu_s:.1f} s"
+        lines.append(f"| {case} | {time} | {cost.peak_mib:.0f} MiB | {beside} | {target}: {verdict} |")
         print(lines[-1], flush=True)
     table = r"(?s)(?<=<!-- measured -->\n).*(?=\n<!-- end -->)"
     PAGE.write_text(re.sub(table, "\n".join(lines), PAGE.read_text(encoding="utf-8")), encoding="utf-8")

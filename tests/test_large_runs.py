@@ -7,6 +7,9 @@ import pytest
 
 import cannsim_perf
 from cannsim_perf import InputError
+from cannsim_perf.comm.execution import Execution
+from cannsim_perf.comm.schedule import OUTPUT
+from cannsim_perf.device import effects
 from cannsim_perf.report import thinning
 from hwmodels import sharing
 from hwmodels.engine import Engine
@@ -60,3 +63,25 @@ def test_the_solvers_for_wide_and_for_narrow_routes_agree(monkeypatch, seed):
     narrow = ends_ps()
     monkeypatch.setattr(sharing, "_WIDE", 0)
     assert ends_ps() == pytest.approx(narrow, abs=10)
+
+
+@pytest.mark.parametrize("vary", [{"dual_dst": ["off", "on"]}, {"seed": [0, 1]}, {"unit_flag": ["on", "off"]}])
+def test_variants_that_share_their_recording_equal_separate_runs(vary):
+    ((key, values),) = vary.items()
+    together = cannsim_perf.compare("dualdst/chained_ops", vary=vary).runs
+    apart = [cannsim_perf.run("dualdst/chained_ops", {key: each}) for each in values]
+    assert [each.to_dict() for each in together] == [each.to_dict() for each in apart]
+    assert all(each.verified for each in together)
+
+
+def test_a_kept_reference_still_catches_a_fault_of_the_second_variant(monkeypatch):
+    monkeypatch.setattr(effects, "_dual_copy", lambda instr: lambda memories: None)
+    assert [each.verified for each in cannsim_perf.compare("dualdst/chained_ops").runs] == [True, False]
+
+
+def test_one_wrong_rank_of_an_all_reduce_is_found_among_equal_ones(monkeypatch):
+    def spoiling(execution, moves, apply=Execution.apply):
+        apply(execution, [each for each in moves if (each.receiver, each.target) != (5, OUTPUT)])
+
+    monkeypatch.setattr(Execution, "apply", spoiling)
+    assert [step.rank for step in cannsim_perf.run("examples/all_reduce").steps if not step.verified] == [5]

@@ -26,13 +26,17 @@ class Reference:
             self.inputs[rank] = flat.copy()
             return
         parts = [flat[at : at + size] for at, size in zip(call.offsets or (0,), call.counts, strict=True)]
-        values = np.concatenate(parts, dtype=np.float64 if call.dtype.is_float else None, casting="unsafe")
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        values = widened(values, call.dtype)
         if self._total is None or self._sizes is None:
-            self._total, self._sizes = values, np.abs(values)
+            self._total, self._sizes = (
+                values.astype(np.float64 if call.dtype.is_float else values.dtype),
+                np.abs(values),
+            )
         elif values.shape == self._total.shape:  # Otherwise the ranks disagree, and none will end.
             function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[call.reduce]
-            function(self._total, values, out=self._total, casting="unsafe")
-            np.add(self._sizes, np.abs(values, out=values), out=self._sizes, casting="unsafe")
+            function(self._total, values, out=self._total)
+            self._sizes += np.abs(values)
 
     def expected(self, rank: int, before: Array | None) -> Expected:
         """The rank's whole output, given what it held `before`. An all-reduce that covers all of it needs none."""
@@ -76,8 +80,8 @@ class Reference:
     @cached_property
     def _reduced(self) -> Expected:
         call, ranks = self.calls[0], len(self.calls)
-        total, sizes = self._total, self._sizes
-        assert total is not None and sizes is not None
+        assert self._total is not None and self._sizes is not None
+        total, sizes = self._total, self._sizes.astype(np.float64)
         if not call.dtype.is_float or call.reduce in ("max", "min"):
             return Expected(total)
         # Every partial result is rounded to the dtype, in an order that depends on the algorithm.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from cannsim_perf.compiler.allocate import allocate
 from cannsim_perf.compiler.assign import assign_cores
@@ -11,32 +12,45 @@ from cannsim_perf.compiler.lower import lower
 from cannsim_perf.compiler.memory_order import order_memory
 from cannsim_perf.compiler.merge import merge_tasks
 from cannsim_perf.compiler.options import Target
-from cannsim_perf.compiler.partition import partition
+from cannsim_perf.compiler.partition import Subgraph, partition
 from cannsim_perf.compiler.schedule import in_written_order, schedule
 from cannsim_perf.compiler.signature import Signature, signature_of
 from cannsim_perf.compiler.sync import insert_flags
 from cannsim_perf.compiler.tiles import Tile
 from cannsim_perf.compiler.tiling import needed_nodes, tile_graph
 from cannsim_perf.device.isa import AIC
-from cannsim_perf.device.program import Bindings, Image, Program
+from cannsim_perf.device.program import Bindings, Footprint, Image, Program
 from cannsim_perf.lang.graph import Graph, Node, Slice
 from hwmodels.cores import CoreKind
 
 
-def compile_graph(graph: Graph, target: Target) -> Image:
+class Cut(NamedTuple):
+    """A graph as subgraphs of tiles. Of the target, it depends on the chip alone."""
+
+    graph: Graph
+    signatures: dict[Subgraph, Signature]
+    workspaces: list[int]
+    footprints: list[Footprint]
+    notes: list[str]
+
+
+def cut_graph(graph: Graph, target: Target) -> Cut:
     tiling = tile_graph(graph, target.chip, mixed=graph.auto_mix and target.has_l0c_to_ub)
     order_memory(tiling.steps)
+    signatures = {subgraph: signature_of(subgraph.tiles) for subgraph in partition(tiling)}
+    workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in tiling.storages[graph.arguments :]]
+    needed = needed_nodes(graph.nodes)
+    return Cut(graph, signatures, workspaces, footprints(needed), _notes(graph, needed, target))
+
+
+def compile_cut(cut: Cut, target: Target) -> Image:
     programs: dict[Hashable, Program] = {}
     compiled = {}
-    for subgraph in partition(tiling):
-        signature = signature_of(subgraph.tiles)
+    for subgraph, signature in cut.signatures.items():
         if (program := programs.get(signature.key)) is None:
             program = programs[signature.key] = _compile_tiles(schedule(subgraph.tiles), signature, target)
         compiled[subgraph] = (program, signature.bindings)
-    workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in tiling.storages[graph.arguments :]]
-    needed = needed_nodes(graph.nodes)
-    tasks = merge_tasks(compiled, target.chip)
-    return Image(graph.name, tasks, workspaces, footprints(needed), _notes(graph, needed, target))
+    return Image(cut.graph.name, merge_tasks(compiled, target.chip), cut.workspaces, cut.footprints, cut.notes)
 
 
 def compile_body(graph: Graph, target: Target) -> tuple[Program, Bindings]:

@@ -13,7 +13,7 @@ from cannsim_perf.dtypes import Array
 Memories = Sequence[tuple[Array, int]]
 Effect = Callable[[Memories], None]
 Panels = dict[tuple[int, int, Operand], Array]
-_MOST_PANELS = 8
+_MOST_PANEL_BYTES = 160 << 20
 
 # NumPy converts half precision bit by bit; looking the value up is more than twice as fast.
 with np.errstate(invalid="ignore"):
@@ -84,7 +84,7 @@ def _mmad(instr: Instr, exact: bool, panels: Panels | None) -> Effect:
         memory, base = memories[operand.slot]
         key = (id(memory), base, operand)
         panels[key] = panel = panels.pop(key) if key in panels else convert(operand, memories)
-        if len(panels) > _MOST_PANELS:
+        while len(panels) > 2 and len(panels) * panel.nbytes > _MOST_PANEL_BYTES:
             del panels[next(iter(panels))]
         return panel
 

@@ -117,7 +117,7 @@ class Node:
         return Slice(self, (0,) * rank, self.shape, tuple(range(rank)))
 
 
-@dataclass
+@dataclass(eq=False)
 class Graph:
     name: str
     auto_mix: bool = False

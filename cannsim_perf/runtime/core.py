@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from cannsim_perf.compiler.options import Target
-from cannsim_perf.compiler.pipeline import compile_graph
+from cannsim_perf.compiler.pipeline import Cut, compile_cut, cut_graph
 from cannsim_perf.device.device import World
 from cannsim_perf.device.hazards import join
 from cannsim_perf.device.program import Image
@@ -26,6 +27,14 @@ from hwmodels.topology import Topology
 
 MAX_IDLE_POLLS = 20_000  # A host that polls this often in a row while no device works will never be answered.
 _MOST_LEAKS = 5
+
+
+@dataclass
+class Recordings:
+    """PyPTO kernels as far as they are compiled without options, for other runtimes of the same chip."""
+
+    graphs: dict[Hashable, list[KernelGraph]] = field(default_factory=dict)
+    cuts: dict[KernelGraph, Cut] = field(default_factory=dict)
 
 
 class Runtime:
@@ -56,6 +65,7 @@ class Runtime:
         self.operator_images: dict[Hashable, Image] = {}
         self.per_host: dict[tuple[Host, type], Any] = {}  # What libraries keep for each thread.
         self.compiled_kernels: dict[Hashable, list[tuple[KernelGraph, Image]]] = {}
+        self.recordings: Recordings | None = None
         self._names: Counter[str] = Counter()
         self._idle_polls = self._activity = 0
 
@@ -81,7 +91,10 @@ class Runtime:
 
     def compile(self, graph: KernelGraph) -> Image:
         self.ledger.unmodelled |= graph.unmodelled
-        return self.adopt(compile_graph(graph, self.target))
+        cuts = self.recordings.cuts if self.recordings else {}
+        if graph not in cuts:
+            cuts[graph] = cut_graph(graph, self.target)
+        return self.adopt(compile_cut(cuts[graph], self.target))
 
     def adopt(self, image: Image) -> Image:
         """Take a compiled kernel into the report."""

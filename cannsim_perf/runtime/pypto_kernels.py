@@ -72,10 +72,16 @@ def launchable(
         raise _NeedsData
 
     def compiled(reader: Callable[[int, int], Scalar]) -> Compiled:
-        for graph, image in variants:
-            if all(reader(*place) == value for place, value in graph.steering.items()):
-                return graph, image
-        graph = context.copy().run(kernel.record, types, attributes, reader)
+        def suits(graph: Graph) -> bool:
+            return all(reader(*place) == value for place, value in graph.steering.items())
+
+        for each in variants:
+            if suits(each[0]):
+                return each
+        recorded = runtime.recordings.graphs.setdefault(key, []) if runtime.recordings else []
+        if (graph := next(filter(suits, recorded), None)) is None:
+            graph = context.copy().run(kernel.record, types, attributes, reader)
+            recorded.append(graph)
         variants.append((graph, runtime.compile(graph)))
         return variants[-1]
 

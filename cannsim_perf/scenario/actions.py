@@ -12,10 +12,11 @@ from cannsim_perf.comm.calls import HcclError
 from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.device import Usage
 from cannsim_perf.device.scheduled.launch import LaunchOptions
-from cannsim_perf.dtypes import UINT8
+from cannsim_perf.dtypes import UINT8, Array
 from cannsim_perf.errors import InputError
 from cannsim_perf.frontend.jit import JitKernel
 from cannsim_perf.lang import reference
+from cannsim_perf.lang.graph import Graph
 from cannsim_perf.lang.reference import Expected
 from cannsim_perf.ops import distributed
 from cannsim_perf.ops.atb_runner import AtbError, atb_step
@@ -28,13 +29,14 @@ from cannsim_perf.runtime.pypto_kernels import launchable
 from cannsim_perf.runtime.queues import Work
 from cannsim_perf.scenario import values
 from cannsim_perf.scenario.groups import Groups
-from cannsim_perf.scenario.model import Step
+from cannsim_perf.scenario.model import Step, Tolerance
 from cannsim_perf.scenario.usercode import UserCode
 from cannsim_perf.scenario.verify import doubts, mismatch
 from hwmodels.engine import Steps
 
 # Looks at a step's tensors before it runs, and says what those at some positions should hold after it.
 Reference = Callable[[], dict[int, Expected]]
+Evaluate = Callable[[Graph, Sequence[Array]], dict[int, Expected]]
 Planned = tuple[Work, Reference | None]
 
 COPIES = ("memcpy", "memset")
@@ -43,7 +45,9 @@ _LEAST_RELATIVE_SLACK = 2e-5  # Against a user's reference: room for fp32 sums i
 
 
 class Planner:
-    def __init__(self, runtime: Runtime, code: UserCode, verify: bool, hccl: Settings) -> None:
+    def __init__(self, runtime: Runtime, code: UserCode, verify: bool, hccl: Settings, evaluate: Evaluate) -> None:
+        self._evaluate = evaluate
+        self._passed: tuple[Expected, Tolerance | None, Array] | None = None
         self._groups = Groups(runtime, hccl)
         self._runtime = runtime
         self._code = code
@@ -67,9 +71,20 @@ class Planner:
         found = []
         for at, each in expected.items():
             region = regions[at]
+            # The ranks of an all-reduce share one reference, and most have the bits of the rank before.
+            if (
+                self._passed
+                and self._passed[0] is each
+                and self._passed[1] == step.tolerance
+                and np.array_equal(self._passed[2], region.bytes())
+            ):
+                continue
             if wrong := mismatch(region.block.name, region.array(), region.dtype, each, step.tolerance):
                 found.append(wrong)
-            elif each.slack is not None or not _moves(step):
+                continue
+            if len(step.ranks) > 2 and step.op == "all_reduce":
+                self._passed = (each, step.tolerance, region.bytes().copy())
+            if each.slack is not None or not _moves(step):
                 doubted = doubts(region.block.name, each._replace(slack=None) if step.tolerance else each)
                 self._runtime.world.warnings |= dict.fromkeys(f"after '{step.name}', {d}" for d in doubted)
         return found
@@ -171,7 +186,7 @@ class Planner:
             work.run = checked
         else:
             check_writes()
-        return work, lambda: reference.evaluate(graph(), [region.array() for region in regions])
+        return work, lambda: self._evaluate(graph(), [region.array() for region in regions])
 
     def _scheduled(self, step: Step, kernel: ScheduledKernel, rank: int, regions: Sequence[Region]) -> Planned:
         given, attributes = list(regions), step.attributes

@@ -7,6 +7,7 @@ from functools import partial
 from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.memory import Block
 from cannsim_perf.errors import InputError
+from cannsim_perf.lang import reference
 from cannsim_perf.result import Result
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.core import Runtime
@@ -14,6 +15,7 @@ from cannsim_perf.scenario.actions import Planner
 from cannsim_perf.scenario.host import RankHost, forward_waits, is_pageable
 from cannsim_perf.scenario.inits import fill
 from cannsim_perf.scenario.model import Init, Scenario, TensorSpec, leaves
+from cannsim_perf.scenario.reuse import Reuse
 from cannsim_perf.scenario.room import check_room
 from cannsim_perf.scenario.usercode import UserCode
 
@@ -21,7 +23,15 @@ from cannsim_perf.scenario.usercode import UserCode
 class Player:
     """Making one compiles the kernels and reserves the memory, which finds any bad input."""
 
-    def __init__(self, scenario: Scenario, data: bool, verify: bool, full: bool = False, trace: bool = True) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        data: bool,
+        verify: bool,
+        full: bool = False,
+        trace: bool = True,
+        reuse: Reuse | None = None,
+    ) -> None:
         self._scenario = scenario
         options = scenario.options
         self.runtime = Runtime(
@@ -43,8 +53,10 @@ class Player:
             check_room(scenario, verify)
         if options.graph:
             self._check_capturable()
-        self._code = UserCode(scenario.folder, scenario.chip)
-        planner = Planner(self.runtime, self._code, verify and data, Settings(**options.hccl()))
+        self._code = reuse.code if reuse else UserCode(scenario.folder, scenario.chip)
+        self.runtime.recordings = reuse.recordings if reuse else None
+        evaluate = reuse.evaluate if reuse else reference.evaluate
+        planner = Planner(self.runtime, self._code, verify and data, Settings(**options.hccl()), evaluate)
         with self._code.active():
             self._works = [
                 {

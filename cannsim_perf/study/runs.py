@@ -12,6 +12,8 @@ from cannsim_perf.result import Comparison, Result, variant_name
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.model import Scenario
 from cannsim_perf.scenario.play import Player
+from cannsim_perf.scenario.reuse import Reuse
+from cannsim_perf.scenario.schema import Options
 
 PathLike = str | os.PathLike[str]
 
@@ -85,8 +87,10 @@ def compare(
             raise InputError(f"found the arguments {' '.join(arguments)}, which only a .py program takes")
         variants = [load_scenario(scenario, each) for each in each_settings]
         _check_output(out, data, save_outputs)
+        reuse = Reuse(variants[0]) if key in Options.model_fields else None
         runs = [
-            _play(Player(each, data, verify, full, trace), f"{key}={each.settings[key]}", progress) for each in variants
+            _play(Player(each, data, verify, full, trace, reuse), f"{key}={each.settings[key]}", progress)
+            for each in variants
         ]
     comparison = Comparison(key=key, runs=runs)
     if out is not None:

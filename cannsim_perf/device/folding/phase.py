@@ -75,6 +75,7 @@ class LongPhase:
     def run(self) -> Steps:
         yield from run_blocks(self._hardware, self._tasks[0].kind, len(self._tasks), self._run_block)
         if self._stretch_ps:
+            self._world.assembler.panels.clear()
             self._world.trace.fold(self._hardware.index, min(self._stretch_ps), max(self._stretch_ps), "tiles")
         for block in filter(None, self._scratches):
             self._hardware.release(block)
@@ -163,6 +164,8 @@ class LongPhase:
         npu.hbm.moved_bytes += hbm_bytes
         world.folded["tiles"] += len(waves)
         codes = {}
+        if self._disturbed is not None and self._disturbed.triggered:  # Another task may have written the operands.
+            world.assembler.panels.clear()
         for program, count in Counter(self._programs[wave][core] for wave in waves).items():
             codes[program] = world.assembler.code(self._link([program])[0])
             transfers = (each.transfer for each in world.assembler.priced(program) if each.transfer)
@@ -173,4 +176,3 @@ class LongPhase:
             memories = instances.memories_of(executor, codes[program], self._traffic.blocks(core, wave, 0), {})
             for effect in world.assembler.batched(program):
                 effect(memories)
-        world.assembler.panels.clear()
