@@ -59,8 +59,12 @@ class Chip:
         return Chip(self.name, self.soc_name, self.family, figures, self.sources)
 
 
+def figures_read(chip: Chip) -> frozenset[str]:
+    """The keys that have been read from this very object."""
+    return frozenset(chip._read)
+
+
 def assumed_figures_read(chip: Chip) -> list[str]:
-    """The keys of the assumed figures that have been read from this very object."""
     return [key for key, figure in chip.figures.items() if figure.status == "assumed" and key in chip._read]
 
 

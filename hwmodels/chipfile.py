@@ -44,11 +44,21 @@ def load_chip(name_or_path: str | os.PathLike[str], relative_to: str | os.PathLi
     return Chip(found.name, found.soc_name or found.name, found.family, found.figures, found.sources)
 
 
+def is_shipped(name_or_path: str) -> bool:
+    return _locate(name_or_path, Path()).parent == _SHIPPED
+
+
+def lineage(name_or_path: str) -> list[Path]:
+    """A chip's file, and those that it extends."""
+    return _read(_locate(name_or_path, Path()), ()).files
+
+
 @dataclass
 class _Description:
     name: str = ""
     soc_name: str = ""
     family: str = "a2"
+    files: list[Path] = field(default_factory=list)
     figures: dict[str, Figure] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
 
@@ -77,10 +87,11 @@ def _read(path: Path, children: tuple[Path, ...]) -> _Description:
             parent = _locate(_text(document, ("extends",), data["extends"]), path.parent)
         except InputError as error:
             raise document.error(("extends",), str(error)) from None
-        lineage = (*children, path.resolve())
-        if parent.resolve() in lineage:
+        below = (*children, path.resolve())
+        if parent.resolve() in below:
             raise document.error(("extends",), f"{parent} extends this file in turn")
-        found = _read(parent, lineage)
+        found = _read(parent, below)
+    found.files.append(path.resolve())
     found.name = _text(document, ("name",), data.get("name", path.stem))
     if "soc_name" in data:
         found.soc_name = _text(document, ("soc_name",), data["soc_name"])

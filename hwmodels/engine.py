@@ -26,6 +26,11 @@ class Engine(simpy.Environment):
     def now_ps(self) -> int:
         return self._now  # type: ignore[return-value]
 
+    @property
+    def events(self) -> int:
+        """About how many have been scheduled."""
+        return next(self._eid)
+
     def after(self, delay_ps: int) -> simpy.Timeout:
         """A delay in the hardware."""
         if (end_ps := self._now + delay_ps) > self.horizon_ps:

@@ -60,6 +60,10 @@ FIGURES: dict[str, FigureSpec] = {
     "vector.div_cycles": FigureSpec("cycles", "256 B of div"),
     "vector.exp_cycles": FigureSpec("cycles", "256 B of exp, ln or sqrt"),
     "vector.reduce_cycles": FigureSpec("cycles", "reducing 256 B to one element"),
+    "vector.fused_share": FigureSpec(
+        "share", "of V's cycles that are left when an operator keeps its terms in registers", optional=True, most=1
+    ),
+    "fix.unaligned_gb_s": FigureSpec("GB/s", "most that FIX writes of rows that start inside a granule", optional=True),
     "fix.elements_per_cycle": FigureSpec("elements/cycle", "most that FIX sends to one destination"),
     "fix.unit_flag_bytes": _size("B", "block in which FIX follows the cube under unitFlag"),
 }
@@ -75,11 +79,18 @@ for _path in ("gm_to_l1", "gm_to_ub", "ub_to_gm", "l0c_to_gm"):
 FIGURES |= {
     "gm.granule_bytes": _size("B", "bursts to and from global memory occupy whole granules"),
     "gm.transfer_gap_ns": _cost("ns", "pause between back-to-back transfers of one pipe"),
+    "gm.ragged_burst_ns": _cost("ns", "extra time of each row to or from UB that is not whole 32 B blocks"),
+    "gm.bank_span_bytes": _size("B", "rows that lie a multiple of this apart meet in the same banks"),
+    "gm.bank_conflict_share": _cost("share", "extra time of a transfer whose rows all do"),
+    "l2.safe_share": FigureSpec("share", "of L2 that can be in use before lines begin to displace others", most=1),
     "l2.capacity_mib": FigureSpec("MiB", "L2 of the chip", most=1 << 20),
     "l2.line_bytes": _size("B", "unit in which L2 holds and fetches data"),
-    "l2.bandwidth_gb_s": FigureSpec("GB/s", "L2, shared by all cores"),
+    "l2.bandwidth_gb_s": FigureSpec("GB/s", "reads from L2, shared by all cores"),
+    "l2.write_gb_s": FigureSpec("GB/s", "writes to L2, shared by all cores"),
+    "l2.fill_cost": _cost("reads", "what fetching a line takes of L2's read bandwidth, besides the read itself"),
     "hbm.capacity_gib": FigureSpec("GiB", "device memory", most=1024),
     "hbm.bandwidth_gb_s": FigureSpec("GB/s", "HBM, shared by reads and writes"),
+    "hbm.efficiency": FigureSpec("share", "of HBM's bandwidth that transfers reach", most=1),
     "hbm.core_rate_gb_s": FigureSpec("GB/s", "most that one pipe reads past L2"),
     "hbm.miss_latency_ns": _cost("ns", "extra latency of a read that misses L2"),
     "sync.pipe_flag_ns": _cost("ns", "a flag between two pipes of one core"),
@@ -89,6 +100,9 @@ FIGURES |= {
     "launch.block_ns": _cost("ns", "the hardware scheduler starts one block"),
     "launch.task_gap_us": _cost("us", "a stream fetches its next task"),
     "launch.kernel_start_us": _cost("us", "a kernel's start, before its first block"),
+    "launch.cube_setup_us": _cost("us", "what a kernel with blocks on cube cores takes beyond that"),
+    "launch.rows_setup_us": _cost("us", "a vector operator that works by rows reads its tiling and sets up"),
+    "launch.phase_setup_us": _cost("us", "an operator sets up a later phase, such as the sum of a split K"),
     "aicpu.threads": _size("threads", "AICPU threads", most=1024),
     "aicpu.launch_us": _cost("us", "an AICPU program's start"),
     "aicpu.dispatch_ns": _cost("ns", "a thread picks a task and a core"),
@@ -117,6 +131,9 @@ for _level, _name in {
 }.items():
     _optional = _level in ("card", "super_node")
     FIGURES[f"links.{_level}_gb_s"] = FigureSpec("GB/s", f"one direction of a link {_name}", optional=_optional)
+    FIGURES[f"links.{_level}_efficiency"] = FigureSpec(
+        "share", "of that rate that payload reaches", optional=_optional, most=1
+    )
     FIGURES[f"links.{_level}_latency_us"] = _cost("us", f"latency of a route {_name}", _optional)
 for _engine in ("host", "aicpu", "aiv", "ccu"):
     _optional = _engine == "ccu"
@@ -124,7 +141,14 @@ for _engine in ("host", "aicpu", "aiv", "ccu"):
     FIGURES[f"hccl.{_engine}_step_us"] = _cost("us", f"the notifies of one step in {_engine.upper()} mode", _optional)
 FIGURES |= {
     "hccl.host_expand_us": _cost("us", "in HOST mode, the host submits one round of a schedule"),
+    "hccl.aicpu_expand_us": _cost("us", "the AICPU expands a collective into tasks, while the first already run"),
+    "hccl.aicpu_round_us": _cost("us", "what each round between ranks adds to that"),
+    "hccl.aiv_flag_ns": _cost("ns", "what each block's flags add to a step in AIV mode"),
+    "hccl.aiv_window_kib": FigureSpec("KiB", "what one AIV block has in flight to a peer"),
+    "hccl.reduce_efficiency": FigureSpec("share", "of a link's rate that a DMA reaches while it reduces", most=1),
+    "moe.start_us": _cost("us", "an MoE kernel reads its tiling and the windows' addresses"),
     "moe.row_ns": _cost("ns", "S works out one row's addresses and flags in MoE dispatch or combine"),
+    "moe.slot_ns": _cost("ns", "the same for a row that dispatch sends, whose slot and scale S takes from V"),
     "hccl.copy_gb_s": FigureSpec("GB/s", "a collective's copy within a device"),
     "hccl.reduce_gb_s": FigureSpec("GB/s", "a collective's reduction within a device"),
     "hccl.ccu_copy_gb_s": FigureSpec("GB/s", "such a copy by the CCU", optional=True),

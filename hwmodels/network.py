@@ -90,7 +90,11 @@ class Network:
         return self._by_ends[key]
 
     def _value(self, given: float | str) -> float:
-        return self._chip[given] if isinstance(given, str) else given
+        """A rate that names one of the chip's links has that link's efficiency."""
+        if not isinstance(given, str):
+            return given
+        efficiency = given.replace("_gb_s", "_efficiency")
+        return self._chip[given] * (self._chip[efficiency] if efficiency != given and efficiency in self._chip else 1)
 
 
 def _stops(level: Level, span: int, source: int, target: int) -> list[int]:

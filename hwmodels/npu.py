@@ -17,8 +17,8 @@ class Npu:
         self._chip = chip
         self.bandwidths: list[Bandwidth] = []
 
-    def _bandwidth(self, name: str, key: str) -> Bandwidth:
-        self.bandwidths.append(Bandwidth(name, bytes_per_ps(self._chip, key)))
+    def _bandwidth(self, name: str, key: str, efficiency: float = 1) -> Bandwidth:
+        self.bandwidths.append(Bandwidth(name, bytes_per_ps(self._chip, key) * efficiency))
         return self.bandwidths[-1]
 
     @cached_property
@@ -47,15 +47,20 @@ class Npu:
 
     @cached_property
     def l2_cache(self) -> L2Cache:
-        return L2Cache(int(self._chip["l2.capacity_mib"] * 2**20), int(self._chip["l2.line_bytes"]))
+        chip = self._chip
+        return L2Cache(int(chip["l2.capacity_mib"] * 2**20), int(chip["l2.line_bytes"]), chip["l2.safe_share"])
 
     @cached_property
     def l2(self) -> Bandwidth:
         return self._bandwidth("L2", "l2.bandwidth_gb_s")
 
     @cached_property
+    def l2_writes(self) -> Bandwidth:
+        return self._bandwidth("L2 writes", "l2.write_gb_s")
+
+    @cached_property
     def hbm(self) -> Bandwidth:
-        return self._bandwidth("HBM", "hbm.bandwidth_gb_s")
+        return self._bandwidth("HBM", "hbm.bandwidth_gb_s", self._chip["hbm.efficiency"])
 
     @cached_property
     def h2d(self) -> Bandwidth:

@@ -21,6 +21,7 @@ NoData = Annotated[bool, typer.Option("--no-data", help="Timing only. The times 
 NoVerify = Annotated[bool, typer.Option("--no-verify", help="Skip the NumPy reference.")]
 NoPlots = Annotated[bool, typer.Option("--no-plots", help="Skip the pictures.")]
 NoTrace = Annotated[bool, typer.Option("--no-trace", help="Keep no timeline, so that memory does not grow.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Worker processes. [default: one for each core]")]
 Full = Annotated[bool, typer.Option("--full", help="Simulate every instruction singly: no batching or folding.")]
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cannsim_perf.cli import arguments as arg
+from cannsim_perf.cli.accuracy import calibrate, predict
 from cannsim_perf.cli.hccl_test import hccl_test
 
 if TYPE_CHECKING:
@@ -150,6 +151,8 @@ def execute(
 
 
 app.command("hccl-test")(hccl_test)
+app.command()(predict)
+app.command()(calibrate)
 
 
 @app.command()

@@ -188,8 +188,9 @@ class Group:
         choice, runtime = self._selector.choose(call, False), self.runtime
         rounds = self._schedule([call] * len(self.devices), choice)
         latency_ps = runtime.world.network.path(self.devices[0], self.devices[-1])[1] if self.devices[1:] else 0
-        step_ps = time_ps(runtime.chip, f"hccl.{choice.engine}_step_us") + latency_ps
-        return time_ps(runtime.chip, f"hccl.{choice.engine}_start_us"), schedule.steps_of(rounds) * step_ps
+        execution = Execution(runtime.chip, call, rounds, len(self.devices), choice)
+        start_ps = time_ps(runtime.chip, f"hccl.{choice.engine}_start_us")
+        return start_ps, execution.steps * (execution.step_ps + latency_ps)
 
     def latest_notes(self, rank: int) -> dict[Hashable, Any]:
         """A place that all ranks share, of the collective that this one has submitted last."""
@@ -221,23 +222,25 @@ class Group:
     def _agree(self, meeting: _Meeting) -> str | None:
         """Lets the ranks start, or says why they cannot."""
         ordered = [meeting.calls[each] for each in range(len(meeting.ranks))]
-        choice = self._selector.choose(max(ordered, key=lambda each: each.largest_bytes), bool(meeting.shifts))
+        largest = max(ordered, key=lambda each: each.largest_bytes)
+        choice = self._selector.choose(largest, bool(meeting.shifts))
         rounds = self._schedule(ordered, choice)
         if (place := schedule.spoils_its_input(rounds, meeting.shifts, ordered[0].dtype.itemsize)) is not None:
             return (
                 f"on rank {self.devices[meeting.ranks[place]]}, one chunk's output overwrites a later chunk's input; "
                 "needs separate buffers or a larger HCCL_BUFFSIZE"
             )
-        given = (ordered[0], rounds, len(ordered), choice.engine)
+        given = (self.runtime.chip, largest, rounds, len(ordered), choice)
         folds = may_fold(self.runtime.world, rounds, len(ordered))
         execution = FoldedExecution(*given, self._times.setdefault(id(rounds), {})) if folds else Execution(*given)
         meeting.agreed.succeed((choice, execution))
         return None
 
     def _schedule(self, ordered: list[Call], choice: Choice) -> list[schedule.Round]:
-        key = (*ordered, choice.composition.name)
+        pulls = choice.engine == "aiv" and ordered[0].kind == "all_to_all_v"
+        key = (*ordered, choice.composition.name, pulls)
         if key not in self._schedules:
-            self._schedules[key] = schedule.build(ordered, choice.composition, self._stage_bytes)
+            self._schedules[key] = schedule.build(ordered, choice.composition, self._stage_bytes, pulls)
         return self._schedules[key]
 
     def _expand_on_host(self, name: str, call: Call, choice: Choice) -> None:
@@ -255,12 +258,11 @@ class Group:
         meeting.states[place] = ""
         choice, execution = yield meeting.agreed
         meeting.states[place] = f", waiting for its {choice.engine.upper()} engine, which other work holds"
-        call, chip, blocks = meeting.calls[place], self.runtime.chip, 0
+        call, chip, blocks = meeting.calls[place], self.runtime.chip, execution.blocks
         # An AIV kernel takes the halves of the buffer in turn, ping and pong.
         half = self._stage_bytes * (choice.engine == "aiv" and meeting.number % 2)
         member.buffers = [*member.buffers, Region(self._stages[rank], half, (self._stage_bytes,), UINT8)]
         if choice.engine == "aiv":
-            blocks = engines.aiv_blocks(chip, len(meeting.ranks), call.largest_bytes)
             member.pipes = engines.aiv_pipes(chip, blocks)
 
         def rounds() -> Steps:
@@ -268,7 +270,9 @@ class Group:
             yield from execution.run(place, member)
             meeting.states[place] = ", done"
 
-        yield from engines.run_on(choice.engine, member.hardware, member.usage, blocks, rounds, started)
+        yield from engines.run_on(
+            choice.engine, member.hardware, member.usage, blocks, rounds, execution.steps, started
+        )
         turn.done.succeed()
         self.check_alive(rank, member.usage)
         member.usage.learned = meeting.learned_by(place)

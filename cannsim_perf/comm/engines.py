@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from cannsim_perf.comm.calls import Call
 from cannsim_perf.device.blocks import hold_cores
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.device.dispatch import hold_aicpu
@@ -14,9 +15,12 @@ MAX_AIV_BLOCKS = 48
 _AIV_BLOCK_BYTES = 32 << 10
 
 
-def aiv_blocks(chip: Chip, ranks: int, nbytes: int) -> int:
-    """One for each peer, and more for a large message."""
-    return min(MAX_AIV_BLOCKS, core_count(chip, CoreKind.AI_VECTOR_CORE), max(ranks, nbytes // _AIV_BLOCK_BYTES))
+def aiv_blocks(chip: Chip, call: Call, ranks: int) -> int:
+    """One for each peer. The 910C has up to four for AlltoAllV, and the other chips more for a large message."""
+    most = min(MAX_AIV_BLOCKS, core_count(chip, CoreKind.AI_VECTOR_CORE))
+    if chip.family == "a3" and call.algorithm == "auto" and call.kind not in ("all_to_all", "broadcast"):
+        return min(most, ranks * (max(1, min(4, most // ranks)) if call.kind == "all_to_all_v" else 1))
+    return min(most, max(ranks, call.largest_bytes // _AIV_BLOCK_BYTES))
 
 
 def aiv_pipes(chip: Chip, blocks: int) -> Bandwidth:
@@ -27,7 +31,7 @@ def aiv_pipes(chip: Chip, blocks: int) -> Bandwidth:
 
 
 def run_on(
-    engine: str, hardware: Hardware, usage: Usage, blocks: int, rounds: Callable[[], Steps], started: bool
+    engine: str, hardware: Hardware, usage: Usage, blocks: int, rounds: Callable[[], Steps], steps: int, started: bool
 ) -> Steps:
     world = hardware.world
 
@@ -35,8 +39,15 @@ def run_on(
         yield world.engine.after(0 if started else time_ps(world.chip, f"hccl.{engine}_start_us"))
         yield from rounds()
 
+    def expanding() -> Steps:
+        """The thread writes the tasks of later rounds while the DMA engines run those of earlier ones."""
+        expand_ps = 0 if started else time_ps(world.chip, "hccl.aicpu_expand_us")
+        expanded = world.engine.after(expand_ps + steps * time_ps(world.chip, "hccl.aicpu_round_us"))
+        yield from work()
+        yield expanded
+
     if engine == "aicpu":
-        yield from hold_aicpu(hardware, usage, usage.name, work())
+        yield from hold_aicpu(hardware, usage, usage.name, expanding())
     elif engine == "ccu":
         with hardware.npu.ccu.request() as turn:
             yield turn

@@ -1,5 +1,6 @@
 """Runs a schedule. A move starts when both its ranks have reached its round."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,16 +10,20 @@ from typing import Any
 import numpy as np
 import simpy
 
+from cannsim_perf.comm import engines
 from cannsim_perf.comm.calls import Call
 from cannsim_perf.comm.lockstep import Way
 from cannsim_perf.comm.schedule import Move, Round, steps_of
-from cannsim_perf.device.device import Hardware, Usage, World
+from cannsim_perf.comm.selection import Choice
+from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.dtypes import Array
 from cannsim_perf.runtime.buffers import Region
-from hwmodels.chip import bytes_per_ps, time_ps
+from hwmodels.chip import Chip, bytes_per_ps, time_ps
 from hwmodels.engine import Steps
+from hwmodels.network import Link
 from hwmodels.sharing import Bandwidth, Route
 
+_AT_ONCE = 1e12  # Bytes per picosecond.
 _REDUCE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -35,13 +40,20 @@ class Member:
 
 
 class Execution:
-    def __init__(self, call: Call, rounds: list[Round], ranks: int, engine: str) -> None:
+    def __init__(self, chip: Chip, call: Call, rounds: list[Round], ranks: int, choice: Choice) -> None:
         self.link_bytes: Counter[str] = Counter()
         self.steps = steps_of(rounds)
         self.call = call
         self.rounds = rounds
         self.ranks = ranks
-        self.engine_name = engine
+        self.engine_name = engine = choice.engine
+        self.blocks = engines.aiv_blocks(chip, call, ranks) if engine == "aiv" else 0
+        self.step_ps = time_ps(chip, f"hccl.{engine}_step_us")
+        self.step_ps += self.blocks * time_ps(chip, "hccl.aiv_flag_ns") if self.blocks else 0
+        inside = choice.composition.algorithms[0].name if choice.composition.algorithms else ""
+        self._blocks_for_a_peer = self.blocks / (ranks if inside.startswith("mesh") else 1)
+        # The 910C's rings stage each piece while the one before it is on its way.
+        self._stages_alongside = (chip.family, engine) == ("a3", "aicpu") and inside.endswith("ring") and self.steps > 0
         self.members: dict[int, Member] = {}
         self._half_reached: set[int] = set()
         self._ways: dict[tuple[int, int, bool], Way] = {}
@@ -58,19 +70,15 @@ class Execution:
                     own[move.receiver].setdefault(number, []).append(move)
         return own
 
-    def step_ps(self, world: World) -> int:
-        return time_ps(world.chip, f"hccl.{self.engine_name}_step_us")
-
     def run(self, rank: int, member: Member) -> Steps:
         return self.run_from(0, rank, member)
 
     def run_from(self, first: int, rank: int, member: Member) -> Steps:
         self.members[rank] = member
         world = member.hardware.world
-        step_ps = self.step_ps(world)
         for moves in (own for number, own in self._own_moves[rank].items() if number >= first):
             if any(move.sender != move.receiver for move in moves):
-                yield world.engine.after(step_ps)
+                yield world.engine.after(self.step_ps)
             member.pending, member.round_done = len(moves), world.engine.event()
             for move in moves:
                 if move.sender == move.receiver or id(move) in self._half_reached:
@@ -100,12 +108,23 @@ class Execution:
         pipes = () if sender.pipes is None else ((sender.pipes, 1.0),)
         if sender is not receiver:
             links, latency_ps = world.network.path(sender.hardware.index, receiver.hardware.index)
-            loads = ((source, 1.0), *((link, 1.0) for link in links), (target, 1.0 + reduces), *pipes)
-            return Way(Route(loads), latency_ps, links)
+            read = (source, 3.0 if self._stages_alongside else 1.0)
+            loads = (read, *((link, 1.0) for link in links), (target, 1.0 + reduces), *pipes)
+            return Way(Route(loads, self._most_bytes_per_ps(world.chip, links, latency_ps, reduces)), latency_ps, links)
+        if self._stages_alongside:
+            return Way(Route((), _AT_ONCE), 0, ())
         if pipes:
             return Way(Route(((source, 2.0 + reduces), *pipes)), 0, ())
         rate = f"hccl.{'ccu_' * (self.engine_name == 'ccu')}{'reduce' if reduces else 'copy'}_gb_s"
         return Way(Route(((source, 2.0 + reduces),), bytes_per_ps(world.chip, rate)), 0, ())
+
+    def _most_bytes_per_ps(self, chip: Chip, links: Sequence[Link], latency_ps: int, reduces: bool) -> float:
+        if self.blocks:  # A block waits for its window of bytes before it asks for the next.
+            turn_ps = latency_ps + time_ps(chip, "gm_to_ub.latency_ns") + time_ps(chip, "ub_to_gm.latency_ns")
+            return self._blocks_for_a_peer * chip["hccl.aiv_window_kib"] * 1024 / max(1, turn_ps)
+        if reduces and self.engine_name != "ccu":
+            return chip["hccl.reduce_efficiency"] * min(link.bytes_per_ps for link in links)
+        return math.inf
 
     def _finish(self, move: Move, sender: Member, receiver: Member, _: Any) -> None:
         if sender.hardware.world.data:

@@ -11,7 +11,9 @@ from cannsim_perf.comm.calls import Call
 from cannsim_perf.comm.execution import Execution, Member
 from cannsim_perf.comm.lockstep import Lockstep
 from cannsim_perf.comm.schedule import Round
+from cannsim_perf.comm.selection import Choice
 from cannsim_perf.device.device import World
+from hwmodels.chip import Chip
 from hwmodels.engine import Steps
 from hwmodels.network import Link
 
@@ -31,8 +33,10 @@ def may_fold(world: World, rounds: list[Round], ranks: int) -> bool:
 class FoldedExecution(Execution):
     """`kept` holds the schedule's times from call to call."""
 
-    def __init__(self, call: Call, rounds: list[Round], ranks: int, engine: str, kept: dict[str, Lockstep]) -> None:
-        super().__init__(call, rounds, ranks, engine)
+    def __init__(
+        self, chip: Chip, call: Call, rounds: list[Round], ranks: int, choice: Choice, kept: dict[str, Lockstep]
+    ) -> None:
+        super().__init__(chip, call, rounds, ranks, choice)
         self.kept = kept
         self._folded: simpy.Process | None = None
         self._start_ps = 0
@@ -62,7 +66,7 @@ class FoldedExecution(Execution):
         if len(alarms) < self.ranks or None in alarms:
             return 0
         if times is None:
-            times = Lockstep(self.rounds, self.ranks, self.call.dtype.itemsize, self.step_ps(world), self.way)
+            times = Lockstep(self.rounds, self.ranks, self.call.dtype.itemsize, self.step_ps, self.way)
             self.kept[self.engine_name] = times
         ends_ps, self._start_ps = times.done_ps[-1], engine.now_ps
         doubt_ps = times.doubt_ps + engine.now_ps - first_ps

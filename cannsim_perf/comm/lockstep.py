@@ -40,7 +40,7 @@ class _Shape:
             for move, way in enumerate(ways)
             for resource, weight in way.route.loads
         ]
-        moves, resources, self.weights, capacities = np.array(loads).T
+        moves, resources, self.weights, capacities = np.array(loads).reshape(-1, 4).T
         self.moves, self.resources = moves.astype(int), resources.astype(int)
         self.rates = np.array([way.route.cap_bytes_per_ps for way in ways])
         np.minimum.at(self.rates, self.moves, capacities / self.weights)
@@ -109,7 +109,7 @@ class Lockstep:
             first_ps = starts_ps + shape.latencies_ps
             ends_ps = first_ps + shape.durations_ps(nbytes, first_ps)
             overlaps_ps = np.minimum(free_ps[shape.resources], ends_ps[shape.moves]) - first_ps[shape.moves]
-            self.doubt_ps += max(0, overlaps_ps.max())
+            self.doubt_ps += overlaps_ps.max(initial=0)
             np.maximum.at(free_ps, shape.resources, ends_ps[shape.moves])
             np.maximum.at(now_ps, shape.senders, ends_ps)
             np.maximum.at(now_ps, shape.receivers, ends_ps)

@@ -36,8 +36,8 @@ _move = partial(tuple.__new__, Move)  # Three times as fast, and there may be mi
 Round = list[Move]
 
 
-def build(calls: Sequence[Call], composition: Composition, stage_bytes: int) -> list[Round]:
-    """`calls` are those of all ranks, which agree."""
+def build(calls: Sequence[Call], composition: Composition, stage_bytes: int, pulls: bool = False) -> list[Round]:
+    """`calls` are those of all ranks, which agree. With `pulls`, an all-to-all reads a peer's stage into its output."""
     call, room = calls[0], stage_bytes // calls[0].dtype.itemsize
     if call.kind in POINT_TO_POINT:
         sender = int(call.kind == "recv")
@@ -55,6 +55,7 @@ def build(calls: Sequence[Call], composition: Composition, stage_bytes: int) -> 
                 HcclResult.E_PARA, f"HCCL_BUFFSIZE of {stage_bytes} bytes is too small for {len(calls)} ranks"
             )
         chunk = _all_to_all if call.kind in ALL_TO_ALL else _one_shot if one_shot else _whole if whole else _by_rank
+        chunk = _pulled if pulls else chunk
         longest = max(max(each.counts) for each in (calls if call.kind == "all_to_all_v" else calls[:1]))
         rounds = [moves for at, count in _chunks(longest, room) for moves in chunk(calls, composition, at, count)]
     return [moves for moves in rounds if moves]
@@ -207,15 +208,36 @@ def _all_to_all(calls: Sequence[Call], composition: Composition, at: int, most: 
 
     exchanges = [moves((a, b) for a, b, _ in sends) for sends in composition.all_gather(True)] or [[]]
     exchanges[0] += moves((rank, rank) for rank in range(len(calls)))
-    ins = (
-        [(offset + at, *part) for offset, part in zip(c.offsets, own, strict=True)]
-        for c, own in zip(calls, sent, strict=True)
-    )
     outs = (
         [(staged, offset + at, count) for offset, (staged, count) in zip(call.recv_offsets, own, strict=True)]
         for call, own in zip(calls, received, strict=True)
     )
-    return [_local(INPUT, STAGE, enumerate(ins)), *exchanges, _local(STAGE, OUTPUT, enumerate(outs))]
+    return [_staged(calls, sent, at), *exchanges, _local(STAGE, OUTPUT, enumerate(outs))]
+
+
+def _pulled(calls: Sequence[Call], composition: Composition, at: int, most: int) -> list[Round]:
+    """As the AIV kernel of AlltoAllV: after its reads, a rank tells each peer that the stage is free again."""
+    sent = [_clipped(call.counts, at, most) for call in calls]
+
+    def moves(pairs: Iterable[tuple[int, int]]) -> Round:
+        return [
+            Move(a, b, [(sent[a][b][0], calls[b].recv_offsets[a] + at, sent[a][b][1])], STAGE, OUTPUT)
+            for a, b in pairs
+            if sent[a][b][1]
+        ]
+
+    exchanges = [moves((a, b) for a, b, _ in sends) for sends in composition.all_gather(True)] or [[]]
+    done = [Move(move.receiver, move.sender, ()) for own in exchanges for move in own]
+    exchanges[0] += moves((rank, rank) for rank in range(len(calls)))
+    return [_staged(calls, sent, at), *exchanges, done]
+
+
+def _staged(calls: Sequence[Call], sent: Sequence[Parts], at: int) -> Round:
+    ins = (
+        [(offset + at, *part) for offset, part in zip(c.offsets, own, strict=True)]
+        for c, own in zip(calls, sent, strict=True)
+    )
+    return _local(INPUT, STAGE, enumerate(ins))
 
 
 def steps_of(rounds: list[Round]) -> int:

@@ -20,6 +20,7 @@ from cannsim_perf.compiler.tiles import Tile
 from cannsim_perf.compiler.tiling import needed_nodes, tile_graph
 from cannsim_perf.device.isa import AIC
 from cannsim_perf.device.program import Bindings, Footprint, Image, Program
+from cannsim_perf.device.vector import VECTOR_OPS
 from cannsim_perf.lang.graph import Graph, Node, Slice
 from hwmodels.cores import CoreKind
 
@@ -61,7 +62,10 @@ def compile_body(graph: Graph, target: Target) -> tuple[Program, Bindings]:
     steps = tile_graph(graph, target.chip, mixed=target.has_l0c_to_ub).steps
     tiles = in_written_order([tile for step in steps for tile in step])
     signature = signature_of(tiles, graph.arguments)
-    return _compile_tiles(tiles, signature, target), signature.bindings
+    program = _compile_tiles(tiles, signature, target)
+    for instr in program.instrs if "vector.fused_share" in target.chip else ():
+        instr.in_registers = instr.op in VECTOR_OPS and not VECTOR_OPS[instr.op].sorts
+    return program, signature.bindings
 
 
 def _compile_tiles(tiles: list[Tile], signature: Signature, target: Target) -> Program:

@@ -19,7 +19,15 @@ from hwmodels.chip import Chip, buffer_bytes
 
 MAX_TILES = 1_000_000
 _COPY_TILE = (32, 256)
-WHOLE_TILE_OPS = ("reduce_sum", "reduce_max", "top_indices", "gather", "causal_mask")
+WHOLE_TILE_OPS = (
+    "reduce_sum",
+    "reduce_max",
+    "whole_reduce_sum",
+    "whole_reduce_max",
+    "top_indices",
+    "gather",
+    "causal_mask",
+)
 
 Cuts = list[list[int]]  # For each axis, where its tiles begin, and then its size.
 

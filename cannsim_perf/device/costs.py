@@ -38,7 +38,7 @@ def duration_ps(chip: Chip, instr: Instr) -> int:
             _padded_bytes(instr.outs[0]) / chip[f"{path}.bytes_per_cycle"]
         )
     else:
-        cycles = _vector_cycles(chip, instr)
+        cycles = _vector_cycles(chip, instr) * (chip["vector.fused_share"] if instr.in_registers else 1)
     return cycles_ps(chip, cycles)
 
 

@@ -34,7 +34,7 @@ def run_image(hardware: Hardware, image: Image, given: Sequence[Located], usage:
     lacking = image.workspace_bytes[len(given) - arguments :]
     workspaces = [hardware.allocate(size, f"a workspace of {image.name}") for size in lacking]
     tensors = [*given, *((block, 0) for block in workspaces)]
-    yield engine.after(time_ps(chip, "launch.kernel_start_us"))
+    yield engine.after(time_ps(chip, "launch.kernel_start_us") + (time_ps(chip, image.setup) if image.setup else 0))
     if image.phases is None:
         yield from hold_aicpu(hardware, usage, "start", time_ps(chip, "aicpu.launch_us"))
         if image.tasks:
@@ -42,7 +42,7 @@ def run_image(hardware: Hardware, image: Image, given: Sequence[Located], usage:
     else:
         for first, last in itertools.pairwise(itertools.accumulate(image.phases, initial=0)):
             if first:
-                yield engine.after(time_ps(chip, "sync.all_core_flag_ns"))
+                yield engine.after(time_ps(chip, "sync.all_core_flag_ns") + time_ps(chip, "launch.phase_setup_us"))
             yield from _run_phase(hardware, image, image.tasks[first:last], tensors, usage)
     for block in workspaces:
         hardware.release(block)

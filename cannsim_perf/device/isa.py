@@ -117,6 +117,7 @@ class Instr:
     hf32: bool = False  # An mmad rounds its fp32 inputs to 10 bits of fraction, and runs faster.
     options: tuple[tuple[str, Any], ...] = ()  # Of a vector operation, or how hf32 rounds.
     unit_flag: bool = False
+    in_registers: bool = False  # A vector operation is fused with its neighbours, as the 950 can.
     region: Operand | None = None  # The part of global memory that L2 is asked about, if not the operand.
 
     def sources(self) -> list[Operand]:

@@ -91,6 +91,7 @@ class Image:
     # and a barrier lies between phases.
     phases: list[int] | None = None
     link: Callable[[list[Program]], list[Linked]] | None = None  # For a block's instances in another order.
+    setup: str | None = None  # The chip figure for what its code does before its first tile.
 
     @cached_property
     def instances(self) -> Counter[Program]:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import simpy
 
 from cannsim_perf.device.costs import path_of
-from cannsim_perf.device.isa import SCRATCH, Instr, Operand
+from cannsim_perf.device.isa import BLOCK_BYTES, SCRATCH, Instr, Operand, Runs
 from cannsim_perf.device.memory import Block
 from hwmodels.chip import Chip, bytes_per_ps, time_ps
 from hwmodels.npu import Npu
 from hwmodels.sharing import FairShare, Route
+
+_MOST_ROUTES = 10_000
 
 
 def global_operand(instr: Instr) -> Operand | None:
@@ -36,16 +38,26 @@ class Transfer:
             self.bytes_per_ps = min(self.bytes_per_ps, per_ps * operand.dtype.itemsize)
         self.latency_ps = time_ps(chip, f"{path}.latency_ns")
         self.least_ps = int(self.nbytes / self.bytes_per_ps)
-        self._granule = int(chip["gm.granule_bytes"])
+        self.granule = int(chip["gm.granule_bytes"])
         self._runs = operand.runs()
+        local = instr.sources()[0] if self.write else instr.outs[0]
+        self._conflicts = _bank_conflicts(chip, self._runs)
+        self._unaligned_bytes_per_ps = math.inf
+        if instr.op == "fixpipe" and "fix.unaligned_gb_s" in chip:
+            self._unaligned_bytes_per_ps = bytes_per_ps(chip, "fix.unaligned_gb_s")
+        self._ragged_ps = 0
+        # A row of UB is whole blocks, so MTE2 pads a ragged one and MTE3 trims it, one row at a time.
+        if "ub" in path and (row_bytes := min(local.runs()[-1][0], self._runs[-1][0])) % BLOCK_BYTES:
+            self._ragged_ps = (self.nbytes // row_bytes - 1) * time_ps(chip, "gm.ragged_burst_ns")
         # A copy cannot transpose, but for moving one element at a time.
-        if (instr.sources()[0] if self.write else instr.outs[0]).fastest_axis() != operand.fastest_axis():
-            self._runs = [(operand.size, self._granule), (operand.dtype.itemsize, 1)]
+        if local.fastest_axis() != operand.fastest_axis():
+            self._runs = [(operand.size, self.granule), (operand.dtype.itemsize, 1)]
+            self._conflicts, self._ragged_ps = 1, 0
         self._wire_bytes: dict[int, float] = {}
 
     def wire_bytes(self, address: int) -> float:
         """The bytes that the path carries, as every burst occupies each granule that it touches."""
-        granule = self._granule
+        granule = self.granule
         skew = address % granule
         if skew not in self._wire_bytes:
             *outer, (burst, _) = self._runs
@@ -53,8 +65,25 @@ class Transfer:
             step = math.gcd(granule, *(stride for _, stride in outer))
             touched = [-(-(start + burst) // granule) for start in range(skew % step, granule, step)]
             bursts = self.nbytes / burst
-            self._wire_bytes[skew] = bursts * granule * sum(touched) / len(touched)
+            self._wire_bytes[skew] = bursts * granule * sum(touched) / len(touched) * self._conflicts
         return self._wire_bytes[skew]
+
+    def most_bytes_per_ps(self, address: int, least_ps: float = 0) -> float:
+        """Its rate with no other transfer about, if something else makes it take `least_ps`."""
+        alone_ps = max(self.wire_bytes(address) / self.bytes_per_ps, least_ps)
+        if self._unaligned_bytes_per_ps < math.inf:
+            step = math.gcd(self.granule, *(stride for _, stride in self._runs[:-1]))
+            aligned = step / self.granule * (address % step == 0)
+            alone_ps += (1 - aligned) * max(0, self.nbytes / self._unaligned_bytes_per_ps - alone_ps)
+        return self.nbytes / (alone_ps + self._ragged_ps)
+
+
+def _bank_conflicts(chip: Chip, runs: Runs) -> float:
+    """The factor on a transfer's time. Rows meet in a bank as often as the square of how well their stride fits."""
+    if len(runs) < 2:
+        return 1
+    span = int(chip["gm.bank_span_bytes"])
+    return 1 + chip["gm.bank_conflict_share"] * (math.gcd(span, runs[-2][1]) / span) ** 2
 
 
 class Lookup(NamedTuple):
@@ -71,6 +100,8 @@ class MemorySystem:
         self.gap_ps = time_ps(chip, "gm.transfer_gap_ns")
         self._miss_ps = time_ps(chip, "hbm.miss_latency_ns")
         self._miss_bytes_per_ps = bytes_per_ps(chip, "hbm.core_rate_gb_s")
+        self._fill_cost = chip["l2.fill_cost"]
+        self._routes: dict[tuple[Transfer, Lookup, int], Route] = {}
 
     def look_up(self, transfer: Transfer, block: Block, base: int) -> tuple[Lookup, int]:
         """Bring the transfer's region into L2. Also gives the bytes that this moves in HBM."""
@@ -82,12 +113,16 @@ class MemorySystem:
 
     def start(self, transfer: Transfer, lookup: Lookup, base: int, ready_ps: int, free_ps: int) -> simpy.Event:
         """Requests are pipelined: the latency counts from `ready_ps`, and may pass while the pipe is busy."""
-        wire = transfer.wire_bytes(base + transfer.offset) / transfer.nbytes
-        cap = transfer.bytes_per_ps / wire
-        first_data_ps = ready_ps + transfer.latency_ps
-        if lookup.fetched:
-            cap = min(cap, self._miss_bytes_per_ps / lookup.fetched)
-            first_data_ps += self._miss_ps
-        l2 = (self._npu.l2, wire)
-        route = Route((l2, (self._npu.hbm, lookup.hbm)) if lookup.hbm else (l2,), cap)
+        key = (transfer, lookup, (base + transfer.offset) % transfer.granule)
+        if (route := self._routes.get(key)) is None:
+            if len(self._routes) > _MOST_ROUTES:
+                self._routes.clear()
+            route = self._routes[key] = self._route(*key)
+        first_data_ps = ready_ps + transfer.latency_ps + (self._miss_ps if lookup.fetched else 0)
         return self._share.transfer(route, transfer.nbytes, max(first_data_ps, free_ps + self.gap_ps))
+
+    def _route(self, transfer: Transfer, lookup: Lookup, address: int) -> Route:
+        cap = transfer.most_bytes_per_ps(address, transfer.nbytes * lookup.fetched / self._miss_bytes_per_ps)
+        load = transfer.wire_bytes(address) / transfer.nbytes + lookup.fetched * self._fill_cost
+        l2 = (self._npu.l2_writes if transfer.write else self._npu.l2, load)
+        return Route((l2, (self._npu.hbm, lookup.hbm)) if lookup.hbm else (l2,), cap)

@@ -32,6 +32,15 @@ def _erf(x: Array) -> Array:
     return result
 
 
+def _gelu(x: Array) -> Array:
+    """The normal distribution as the sigmoid of an odd polynomial, a minimax fit that is good to 2.5e-7."""
+    square, series = np.minimum(x * x, 30), np.zeros_like(x)
+    for coefficient in _GELU_FIT:
+        series = series * square + coefficient
+    result: Array = x / (np.exp(series * x) + 1)
+    return result
+
+
 def _erfc(x: Array) -> Array:
     """A Chebyshev fit in 1 / (1 + x / 2), with a relative error of 1.2e-7 that keeps the far tail."""
     size = np.abs(x.astype(np.float64))
@@ -96,6 +105,7 @@ def _gather(values: Array, indices: Array, axis: int = -1) -> Array:
     return np.take_along_axis(values, _within(indices, values.shape[axis]), axis)
 
 
+_GELU_FIT = [1.33335218e-07, -6.21046606e-06, 0.00010082778, 8.94608616e-05, -0.0726890352, -1.59576451]
 # From Numerical Recipes, section 6.2.
 _ERFC_FIT = [0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807]
 _ERFC_FIT += [-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223]
@@ -119,12 +129,16 @@ VECTOR_OPS = {
     "log": VectorOp(np.log, _EXP, floats_only=True),
     "sqrt": VectorOp(np.sqrt, _EXP, floats_only=True),
     "erf": VectorOp(_erf, {"unary": 8, "binary": 7, "exp": 1, "div": 1}, floats_only=True),
+    "gelu": VectorOp(_gelu, {"unary": 4, "binary": 6, "exp": 1, "div": 1}, floats_only=True),
     "floor_div": VectorOp(np.floor_divide, {"div": 1, "unary": 2}),
     "causal_mask": VectorOp(_causal_mask, _BINARY, floats_only=True),
     "top_indices": VectorOp(_top_indices, _UNARY, sorts=True),
     "gather": VectorOp(_gather, {"reduce": 1}),
     "reduce_sum": VectorOp(_tree_sum, _BINARY, reduces=True),
     "reduce_max": VectorOp(np.max, _BINARY, reduces=True),
+    # Each 256 B is reduced by itself, where those above first fold a row in halves.
+    "whole_reduce_sum": VectorOp(_tree_sum, {"reduce": 1}, reduces=True),
+    "whole_reduce_max": VectorOp(np.max, {"reduce": 1}, reduces=True),
     "reduce_min": VectorOp(np.min, _BINARY, reduces=True),
 }
 

@@ -54,11 +54,12 @@ def full(shape: Shape, value: Scalar, dtype: DType) -> Tensor:
     return Tensor(current_graph().add("dup", (scalar_of(value, dtype),), shape, dtype).whole())
 
 
-def reduce(op: str, x: Tensor, axis: int) -> Tensor:
-    """`op` is `sum` or `max`."""
+def reduce(op: str, x: Tensor, axis: int, whole: bool = False) -> Tensor:
+    """`op` is `sum` or `max`. With `whole`, a row goes through WholeReduce, as in CANN's softmax and norms."""
     shape = list(x.value.shape)
     shape[axis] = 1
-    return x if tuple(shape) == x.value.shape else record(f"reduce_{op}", (x,), tuple(shape), x.dtype)
+    name = "whole_" * (whole and axis == len(shape) - 1) + f"reduce_{op}"
+    return x if tuple(shape) == x.value.shape else record(name, (x,), tuple(shape), x.dtype)
 
 
 def top_indices(x: Tensor, k: int, largest: bool) -> Tensor:

@@ -20,7 +20,7 @@ def activate(name: Activation, x: Tensor) -> Tensor:
         case "relu":
             return elementwise("relu", x)
         case "gelu":
-            return (elementwise("erf", x * math.sqrt(0.5)) * 0.5 + 0.5) * x
+            return elementwise("gelu", x)
         case "gelu_tanh":
             return x / (f.exp((x * x * (-2 * _TANH_SCALE * 0.044715) - 2 * _TANH_SCALE) * x) + 1.0)
         case "sigmoid":

@@ -13,6 +13,7 @@ from cannsim_perf.ops.vector_loops import even_step
 from hwmodels.chip import Chip, buffer_bytes
 
 _SIZES = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256, 384, 512)
+_BASE_COLUMNS, _LEAST_BASE_TILES = 256, 4
 _LONGEST_BURST_BYTES = 2048
 _LEAST_SPLIT_BYTES = 1024  # Of a row of K in one part of a split.
 
@@ -59,8 +60,18 @@ def choose(plan: Plan, problem: Problem, m: int | None, n: int | None, parts: in
     def sizes(size: int, given: int | None, most: int) -> list[int]:
         return [min(given, size)] if given else sorted({even_step(size, min(each, most), FRACTAL) for each in _SIZES})
 
+    # As in CANN, a tile is no taller than one of the base width, unless the product is narrower than that.
+    most_m = room // _BASE_COLUMNS if problem.n >= _BASE_COLUMNS and not n else _SIZES[-1]
+    most_n = min(problem.most_n, _BASE_COLUMNS)
+    # Below one fractal of rows, CANN on the 910B keeps the base width though cores idle, unless nearly all would.
+    # Its times there are those of MTE1 loading such tiles.
+    is_skinny = plan.chip.family != "a5" and problem.m < FRACTAL and not (m or n or parts)
+    if is_skinny and _LEAST_BASE_TILES <= problem.batch * (problem.n // _BASE_COLUMNS) <= plan.cube_cores:
+        return Choice(problem.m, most_n, problem.k)
+    if problem.m <= most_m and problem.n >= _LEAST_BASE_TILES * _BASE_COLUMNS and not n:
+        m = m or problem.m  # Cutting so few rows would only read all of B again.
     pairs = [
-        (rows, columns) for rows in sizes(problem.m, m, _SIZES[-1]) for columns in sizes(problem.n, n, problem.most_n)
+        (rows, columns) for rows in sizes(problem.m, m, max(most_m, FRACTAL)) for columns in sizes(problem.n, n, most_n)
     ]
     candidates = []
     for rows, columns in [p for p in pairs if round_up(p[0], FRACTAL) * round_up(p[1], FRACTAL) <= room] or pairs[:1]:
@@ -85,6 +96,7 @@ def _estimate_ns(plan: Plan, problem: Problem, choice: Choice) -> float:
     )
     active = min(tiles, plan.cube_cores)
     rate = min(chip["gm_to_l1.rate_gb_s"], chip["l2.bandwidth_gb_s"] / active)
+    hbm_rate = chip["hbm.bandwidth_gb_s"] * chip["hbm.efficiency"]
     down, across, load = -(-problem.m // choice.m), -(-problem.n // choice.n), 0.0
     for side, k_last, sharers, together in (
         (choice.m, problem.k_last[0], across, min(across, active)),
@@ -95,7 +107,7 @@ def _estimate_ns(plan: Plan, problem: Problem, choice: Choice) -> float:
         # Of the tiles that share an operand, one fetches it from HBM: in whole lines, and at a lower rate. In a
         # single wave, that tile sets the time.
         fetched = nbytes * (1 if k_last else max(1, chip["l2.line_bytes"] / burst))
-        miss = max(hit, fetched / chip["hbm.core_rate_gb_s"], nbytes * active / together / chip["hbm.bandwidth_gb_s"])
+        miss = max(hit, fetched / chip["hbm.core_rate_gb_s"], nbytes * active / together / hbm_rate)
         load += miss if tiles <= plan.cube_cores else (miss + (sharers - 1) * hit) / sharers
         load += -(-choice.k // k_l1) * chip["gm.transfer_gap_ns"]
     store = choice.m * choice.n * (4 if parts > 1 else 2) / chip["l0c_to_gm.rate_gb_s"]
@@ -105,7 +117,11 @@ def _estimate_ns(plan: Plan, problem: Problem, choice: Choice) -> float:
     total += load * min(1, k_l1 / choice.k) + store * two_in_l0c + active * chip["launch.block_ns"]
     if parts > 1:
         partial_bytes = problem.batch * problem.m * problem.n * 4 * parts
-        total += chip["sync.all_core_flag_ns"] + 1000 + partial_bytes / chip["l2.bandwidth_gb_s"]
+        total += (
+            chip["sync.all_core_flag_ns"]
+            + 1000 * (1 + chip["launch.phase_setup_us"])
+            + partial_bytes / chip["l2.bandwidth_gb_s"]
+        )
     return total
 
 

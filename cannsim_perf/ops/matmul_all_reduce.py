@@ -113,6 +113,7 @@ class MatmulAllReduce(Operator):
         cores = core_count(chip, CoreKind.AI_CORE)
         matmul_ps = cycles_ps(chip, rows * k * columns / cores / chip["cube.fp16_macs_per_cycle"])
         tile_ps = group.fixed_costs_ps(self._reduction(out))[1] + time_ps(chip, "launch.kernel_start_us")
+        tile_ps += time_ps(chip, "launch.cube_setup_us")
         wave_rows = -(-cores // max(1, -(-columns // _CUBE_TILE[1]))) * _CUBE_TILE[0]
         best = int(math.sqrt(matmul_ps / max(1, tile_ps) + 0.25) + 0.5)
         tiles = max(1, min(best, _MOST_TILES, out.nbytes // _LEAST_TILE_BYTES, rows // wave_rows))

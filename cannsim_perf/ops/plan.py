@@ -52,6 +52,7 @@ class Plan:
         self.cube_cores = core_count(self.chip, CoreKind.AI_CORE)
         self.vector_cores = core_count(self.chip, CoreKind.AI_VECTOR_CORE)
         self._name = name
+        self._setup: str | None = None
         self._storages = list(storages)
         self._arguments, self._inputs = len(storages), inputs
         self._used: dict[Storage, dict[Window, None]] = {}
@@ -67,6 +68,10 @@ class Plan:
         instances = [each for loop in loops if 0 not in loop.space for each in self._instances(loop)]
         if instances:
             self._phases.append(instances)
+            if instances[0][0].kind is not CoreKind.AI_VECTOR_CORE:
+                self._setup = "launch.cube_setup_us"
+            elif any(len(loop.space) > 1 for loop in loops):
+                self._setup = self._setup or "launch.rows_setup_us"
 
     def fit(self, candidates: Iterable[Loop], double_buffered: bool = True) -> Loop:
         """The first whose full tile stays in UB, twice over if `double_buffered`. Failing that, the last."""
@@ -94,7 +99,7 @@ class Plan:
             reads, writes = (spans, nothing) if storage.index < self._inputs else (nothing, spans)
             footprints.append(Footprint(storage.index, storage.name, reads, nothing, writes))
         workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in self._storages[self._arguments :]]
-        return Image(self._name, tasks, workspaces, footprints, self.notes, phases, linker.link)
+        return Image(self._name, tasks, workspaces, footprints, self.notes, phases, linker.link, self._setup)
 
     def _compiled(self, loop: Loop, sizes: Shape) -> tuple[Program, Bindings]:
         rank, tiles = len(loop.space), []

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,6 +24,12 @@ def check_folder(out: Path) -> None:
     existing = next(path for path in (out, *out.absolute().parents) if os.path.exists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"cannot write to {out}: {existing} is not a writable folder")
+
+
+def check_file(out: Path, suffixes: tuple[str, ...]) -> None:
+    if out.is_dir() or out.suffix.lower() not in suffixes:
+        raise InputError(f"-o: found {'the folder ' * out.is_dir()}{out}, needs a file that ends in {suffixes[0]}")
+    check_folder(out.parent)
 
 
 def write_run(result: Result, out: Path, plots: bool, save_outputs: bool) -> list[Path]:
@@ -55,6 +61,18 @@ def write_bandwidths(rows: list[BandwidthRow], title: str, out: Path, plots: boo
 
             plot_bandwidth(rows, title, stage / "bandwidth.png")
     return written
+
+
+def write_file(out: Path, write: Callable[[Path], object]) -> Path:
+    """One file by itself. `write` is given a path beside it."""
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".cannsim-perf-", dir=out.parent) as folder:
+            write(Path(folder, out.name))
+            os.replace(Path(folder, out.name), out)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror or error}") from None
+    return out
 
 
 def _unused(folder: Path, name: str, suffix: str) -> Path:

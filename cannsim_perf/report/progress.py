@@ -1,5 +1,6 @@
 """Shows on standard error that a long run is moving. A short run shows nothing."""
 
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,16 +14,14 @@ _LOG_EVERY_S = 10.0
 
 
 @contextmanager
-def progress_line(title: str) -> Iterator[Callable[[int, int, int], None]]:
+def _line() -> Iterator[Callable[[Callable[[], str]], None]]:
     terminal = sys.stderr.isatty()
     due, width = time.monotonic() + _FIRST_S, 0
 
-    def show(issued: int, submitted: int, now_ps: int) -> None:
+    def show(text: Callable[[], str]) -> None:
         nonlocal due, width
         if (now := time.monotonic()) >= due:
-            due = now + (_TERMINAL_EVERY_S if terminal else _LOG_EVERY_S)
-            of = f" of {submitted:,}" if submitted >= issued else ""
-            line = f"{title}: {issued:,}{of} instructions, {now_ps / PS_PER_US:,.0f} us simulated"
+            due, line = now + (_TERMINAL_EVERY_S if terminal else _LOG_EVERY_S), text()
             width = max(width, len(line))
             print(f"\r{line:{width}}" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
 
@@ -31,3 +30,29 @@ def progress_line(title: str) -> Iterator[Callable[[int, int, int], None]]:
     finally:
         if terminal and width:
             print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_line(title: str) -> Iterator[Callable[[int, int, int], None]]:
+    """Of one run: the instructions issued, those submitted, and the simulated picoseconds."""
+
+    def text(issued: int, submitted: int, now_ps: int) -> str:
+        of = f" of {submitted:,}" if submitted >= issued else ""
+        return f"{title}: {issued:,}{of} instructions, {now_ps / PS_PER_US:,.0f} us simulated"
+
+    with _line() as show:
+        yield lambda *counts: show(lambda: text(*counts))
+
+
+@contextmanager
+def count_line(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """Of many runs: call it as each ends. Without a title it is silent."""
+    counts = itertools.count(1)
+
+    def advance() -> None:
+        done = next(counts)
+        if title:
+            show(lambda: f"{title}: {done:,} of {total:,}")
+
+    with _line() as show:
+        yield advance

@@ -198,11 +198,13 @@ class Runtime:
         if self._idle_polls > MAX_IDLE_POLLS:
             self.hosts.stuck(f"{self.hosts.current} keeps polling {what}")
 
-    def warm_l2(self, region: Region) -> None:
-        """Put a tensor in L2, as if a kernel had just read it."""
-        if region.nbytes:
-            cache, block = self.devices[region.block.device].npu.l2_cache, region.block
-            cache.access(block, block.nbytes, region.offset, [(region.nbytes, 1)], write=False)
+    def warm_l2(self, region: Region, write: bool = False) -> None:
+        """Put a tensor in L2, as if a kernel had just read or written it."""
+        cache, block = self.devices[region.block.device].npu.l2_cache, region.block
+        # In pieces, since a kernel displaces a tensor's end while it works on its start.
+        step = max(int(self.chip["l2.capacity_mib"] * 2**20) // 64 & -4096, region.nbytes // 256 & -4096, 4096)
+        for start in range(0, region.nbytes, step):
+            cache.access(block, block.nbytes, region.offset + start, [(min(step, region.nbytes - start), 1)], write)
 
     def finish(self) -> None:
         """Let the devices run out. Their errors are among the faults, or were never asked for."""

@@ -2,10 +2,12 @@
 
 import hashlib
 import math
+from collections.abc import Hashable, Iterable
 from functools import partial
 
 from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.memory import Block
+from cannsim_perf.device.program import Image
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang import reference
 from cannsim_perf.result import Result
@@ -31,7 +33,9 @@ class Player:
         full: bool = False,
         trace: bool = True,
         reuse: Reuse | None = None,
+        images: dict[Hashable, Image] | None = None,
     ) -> None:
+        """`images` are compiled operators to take as they are, and it gains those that are compiled now."""
         self._scenario = scenario
         options = scenario.options
         self.runtime = Runtime(
@@ -44,6 +48,8 @@ class Player:
             full=full,
             trace=trace,
         )
+        if images is not None:
+            self.runtime.operator_images = images
         self._steps = list(leaves(scenario.steps))
         self._regions = [
             {name: self._reserve(tensor, rank) for name, tensor in scenario.tensors.items()}
@@ -66,6 +72,12 @@ class Player:
                 }
                 for rank, regions in enumerate(self._regions)
             ]
+
+    def warm(self, names: Iterable[str], write: bool) -> None:
+        """Pass tensors through every rank's L2 in no time, as earlier kernels would have."""
+        for name in names:
+            for regions in self._regions:
+                self.runtime.warm_l2(regions[name], write)
 
     def play(self) -> Result:
         scenario, runtime, world = self._scenario, self.runtime, self.runtime.world

@@ -79,16 +79,22 @@ def _options(request: Request) -> dict[str, Any]:
     return options | {key: text for key, text in texts.items() if text}
 
 
-def _scenario(request: Request, op: str, nbytes: int, ranks: int, timed: bool) -> tuple[Document, int]:
-    """A size is that of the larger buffer, cut down to whole elements for each rank."""
-    dtype = parse_dtype(request.dtype.replace("bfp16", "bf16"))
+def buffers(op: str, elements: int, ranks: int) -> tuple[int, int, dict[str, Any]]:
+    """A rank's elements in and out, and a V form's counts. `elements` are cut down to whole ones for each rank."""
     parts = 1 if op in ("all_reduce", "broadcast", "reduce") else ranks
-    part = max(1, nbytes // dtype.itemsize // parts)
-    attributes: dict[str, Any] = {"reduce": request.reduce} if op in REDUCING else {}
-    attributes |= {"root": request.root} if op in ROOTED else {}
-    attributes |= (
+    part = max(1, elements // parts)
+    counts = (
         {"counts": [[part] * ranks] * ranks if op == "all_to_all_v" else [part] * ranks} if op.endswith("_v") else {}
     )
+    return part * (1 if op.startswith("all_gather") else parts), part * (1 if "scatter" in op else parts), counts
+
+
+def _scenario(request: Request, op: str, nbytes: int, ranks: int, timed: bool) -> tuple[Document, int]:
+    """A size is that of the larger buffer."""
+    dtype = parse_dtype(request.dtype.replace("bfp16", "bf16"))
+    sent, received, attributes = buffers(op, nbytes // dtype.itemsize, ranks)
+    attributes |= {"reduce": request.reduce} if op in REDUCING else {}
+    attributes |= {"root": request.root} if op in ROOTED else {}
     step = {"op": op, "in": ["x"], "out": ["y"], "with": attributes | {"algorithm": "algorithm"}}
     counts = {"warm-up": request.warmups, "timed": request.iterations} if timed else {"checked": 1}
     data = {
@@ -98,15 +104,15 @@ def _scenario(request: Request, op: str, nbytes: int, ranks: int, timed: bool) -
         "options": _options(request),
         "tensors": {
             "x": {
-                "shape": [part * (1 if op.startswith("all_gather") else parts)],
+                "shape": [sent],
                 "dtype": dtype.name,
                 "init": {"randint": [1, 3]},
             },
-            "y": {"shape": [part * (1 if "scatter" in op else parts)], "dtype": dtype.name, "init": 0},
+            "y": {"shape": [received], "dtype": dtype.name, "init": 0},
         },
         "steps": [{"repeat": count, "steps": [step | {"name": name}]} for name, count in counts.items() if count],
     }
-    return Document("hccl-test", data), part * parts * dtype.itemsize
+    return Document("hccl-test", data), max(sent, received) * dtype.itemsize
 
 
 def measure(request: Request, settings: Mapping[str, Any], data: bool, full: bool = False) -> Iterator[BandwidthRow]:

@@ -14,10 +14,26 @@ host_link:
   start_us: {value: 65, unit: us, source: MS, status: measured}
 links:
   card_gb_s: {value: 270, unit: GB/s, source: SHMEM (SIO), status: spec}
+  card_efficiency: {value: 0.42, unit: share, source: GUESS, status: assumed}
+  super_node_efficiency: {value: 0.8, unit: share, source: GUESS, status: assumed}
   card_latency_us: {value: 0.2, unit: us, source: MSM, status: assumed}
   node_gb_s: {value: 196, unit: GB/s, source: SHMEM (seven links), status: spec}
+  node_efficiency: {value: 0.85, unit: share, source: GUESS, status: assumed}
   node_latency_us: {value: 1.3, unit: us, source: MATRIX, status: measured}
   super_node_gb_s: {value: 196, unit: GB/s, source: MSM, status: assumed}
-  super_node_latency_us: {value: 2.1, unit: us, source: MATRIX, status: measured}
+  super_node_latency_us: {value: 6, unit: us, source: MATRIX, status: measured}
   cluster_gb_s: {value: 24.5, unit: GB/s, source: MSM (RoCE), status: assumed}
   cluster_latency_us: {value: 5.5, unit: us, source: MSM, status: assumed}
+hccl:
+  aicpu_start_us: {value: 10, unit: us, source: GUESS, status: assumed}
+  aicpu_step_us: {value: 4, unit: us, source: GUESS, status: assumed}
+  aicpu_expand_us: {value: 100, unit: us, source: GUESS, status: assumed}
+  aicpu_round_us: {value: 8, unit: us, source: GUESS, status: assumed}
+  aiv_start_us: {value: 2, unit: us, source: GUESS, status: assumed}
+  aiv_step_us: {value: 0.3, unit: us, source: GUESS, status: assumed}
+  aiv_flag_ns: {value: 160, unit: ns, source: GUESS, status: assumed}
+  aiv_window_kib: {value: 32, unit: KiB, source: GUESS, status: assumed}
+  reduce_efficiency: {value: 0.85, unit: share, source: GUESS, status: assumed}
+moe:
+  start_us: {value: 35, unit: us, source: GUESS, status: assumed}
+  slot_ns: {value: 3000, unit: ns, source: GUESS, status: assumed}

@@ -38,6 +38,7 @@ class Row(NamedTuple):
     instrs: Sequence[Instr]
     store_bytes: int
     stores: float = 1
+    scalar: str = "moe.row_ns"  # The figure for what S does.
 
 
 class _Pace(NamedTuple):
@@ -94,7 +95,11 @@ class VectorCores:
         npu = self._hardware.npu
         hbm_bytes = total * row.load_bytes + sum(self._through_l2(each, write=True) for each in outputs)
         self._usage.hbm_bytes += hbm_bytes
-        loads = {npu.l2: total * (row.load_bytes + row.stores * row.store_bytes), npu.hbm: hbm_bytes}
+        loads = {
+            npu.l2: total * row.load_bytes,
+            npu.l2_writes: total * row.stores * row.store_bytes,
+            npu.hbm: hbm_bytes,
+        }
         yield from self._move(name, row, rows, self._pace(row, 1, 0), loads, [])
 
     def signal(self, name: str, row: Row, count: int) -> Steps:
@@ -132,7 +137,7 @@ class VectorCores:
             1 / bytes_per_ps(chip, "gm_to_ub.rate_gb_s"), missed / bytes_per_ps(chip, "hbm.core_rate_gb_s")
         )
         busy_ps = {
-            "S": time_ps(chip, "moe.row_ns"),
+            "S": time_ps(chip, row.scalar),
             "MTE2": (load_ps + gap_ps) * bool(row.load_bytes),
             "V": sum(costs.duration_ps(chip, instr) for instr in row.instrs),
             "MTE3": (row.store_bytes / bytes_per_ps(chip, "ub_to_gm.rate_gb_s") + gap_ps) * row.stores,

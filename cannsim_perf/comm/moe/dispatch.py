@@ -34,7 +34,8 @@ class Dispatch(NamedTuple):
         experts = part.expert_ids(self.expert_ids).ravel()
         counts = np.bincount(experts, minlength=sizes.experts)
         # A core finds a row's slot by counting the earlier rows for its expert, on average half of all.
-        row = Row(sizes.token_bytes, [*_counting(len(experts) // 2), *_quantising(sizes)], sizes.message_bytes)
+        instrs = [*_counting(len(experts) // 2), *_quantising(sizes)]
+        row = Row(sizes.token_bytes, instrs, sizes.message_bytes, scalar="moe.slot_ns")
         yield from cores.send("send rows", row, self.x, part.destinations(experts // sizes.local_experts))
         self._write_rows(part, experts, counts)
 

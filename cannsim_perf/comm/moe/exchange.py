@@ -74,7 +74,7 @@ class Exchange:
                 yield before
             if meeting.sizes != sizes:
                 yield engine.event()
-            yield engine.after(time_ps(runtime.chip, "launch.kernel_start_us"))
+            yield engine.after(time_ps(runtime.chip, "launch.kernel_start_us") + time_ps(runtime.chip, "moe.start_us"))
             meeting.states[rank] = lambda: ", waiting for vector cores, which other work holds"
 
             def on_cores(cores: list[Core]) -> Steps:

@@ -1,7 +1,8 @@
 """Decides when a phase has settled, and estimates its later tiles from those measured since.
 
 Cores that share L2 and HBM slow each other by how their transfers happen to coincide. So a phase has settled if
-the cores keep their distances from each other, or else if long runs of waves take the same times on average.
+the cores keep their distances from each other, or if their loads never pause, which leaves nothing to coincidence,
+or else if long runs of waves take the same times on average.
 """
 
 from collections import defaultdict
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cannsim_perf.device.isa import AIC, LANE
 from cannsim_perf.device.program import Program
 from cannsim_perf.dtypes import Array
 from hwmodels.cores import CoreKind
@@ -16,8 +18,10 @@ from hwmodels.cores import CoreKind
 _MOST_DRIFT = 0.004  # Between cores, as a share of the time.
 _LEAST_INSTRUCTIONS = 4000  # In a run of waves. Short tiles overlap their neighbours, so it takes more of them.
 _RUNS, _RUN_WAVES, _MOST_CHANGE = 3, 8, 0.005
+_SATURATED, _MOST_RIPPLE = 0.995, 0.012  # Waves differ by how many new panels they fetch.
+_LOADS = LANE[AIC, "MTE2"]
 _LIKE_LOAD = 0.06  # In bytes of HBM for each byte asked of L2.
-_ODD_SHARE = 0.04  # So many waves may load HBM unlike those that were measured.
+_ODD_SHARE = 0.06  # So many waves may load HBM unlike those that were measured.
 
 
 class Steadiness:
@@ -50,6 +54,9 @@ class Steadiness:
         steady = range(end - self._run * self._runs, end)
         if steady.start > 0 and not end % self._run and self._in_step(steady) and self._level(steady, self._runs):
             return self._like(steady, first)
+        steady = range(end - 2 * self._run, end)
+        if steady.start > 0 and self._saturated(steady) and self._level(steady, 2, _MOST_RIPPLE):
+            return self._like(steady, first)
         if end > (_RUNS + 1) * long_run and not end % long_run:
             steady = range(end - _RUNS * long_run, end)
             return self._like(steady, first) if self._level(steady, _RUNS) else None
@@ -59,13 +66,17 @@ class Steadiness:
         periods_ps = np.array([self._times_ps[wave][:, 0] for wave in waves])
         return bool(np.ptp(periods_ps.sum(0)) <= _MOST_DRIFT * periods_ps.sum(0).mean())
 
-    def _level(self, waves: range, runs: int) -> bool:
+    def _saturated(self, waves: range) -> bool:
+        totals_ps = sum(self._times_ps[wave].sum(0) for wave in waves)
+        return bool(np.take(totals_ps, 1 + _LOADS) >= _SATURATED * np.take(totals_ps, 0))
+
+    def _level(self, waves: range, runs: int, most_change: float = _MOST_CHANGE) -> bool:
         """Each run's times against what its mix of programs takes on average."""
         means = self._means(waves)
         found = np.array([self._times_ps[wave].sum(0) for wave in waves])
         usual = np.array([sum(means[program] for program in self._programs[wave]) for wave in waves])
         found, usual = (each.reshape(runs, -1, each.shape[1]).sum(1) for each in (found, usual))
-        return bool((np.abs(found - usual) <= _MOST_CHANGE * usual).all())
+        return bool((np.abs(found - usual) <= most_change * usual).all())
 
     def _means(self, waves: Sequence[int]) -> dict[Program, Array]:
         times: dict[Program, list[Array]] = defaultdict(list)

@@ -61,7 +61,9 @@ class Launch:
 
     def run(self) -> Steps:
         engine, options = self._engine, self.options
-        yield engine.after(time_ps(self.hardware.world.chip, "launch.kernel_start_us"))
+        chip = self.hardware.world.chip
+        setup_ps = 0 if self.kind is CoreKind.AI_VECTOR_CORE else time_ps(chip, "launch.cube_setup_us")
+        yield engine.after(time_ps(chip, "launch.kernel_start_us") + setup_ps)
         engine.blockers[self._waits] = None
         done = engine.spawn(run_blocks(self.hardware, self.kind, self.blocks, self._run_block, options.together))
         if options.timeout_ps is not None:

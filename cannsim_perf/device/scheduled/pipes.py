@@ -113,8 +113,8 @@ class BlockPipes(Executor):
         # A peer's window is reached in its HBM. A read's request has to get there first.
         world, here = self.hardware.world, self.hardware.index
         links, latency_ps = world.network.path(*((here, block.device) if transfer.write else (block.device, here)))
-        peer, wire = world.devices[block.device].npu, transfer.wire_bytes(base) / transfer.nbytes
-        route = Route((*((link, 1.0) for link in links), (peer.hbm, 1.0)), transfer.bytes_per_ps / wire)
+        peer = world.devices[block.device].npu
+        route = Route((*((link, 1.0) for link in links), (peer.hbm, 1.0)), transfer.most_bytes_per_ps(base))
         first_data_ps = ready_ps + transfer.latency_ps + latency_ps * (1 if transfer.write else 2)
         if transfer.write:
             peer.l2_cache.invalidate(block, base, transfer.region.end)

@@ -53,7 +53,7 @@ class RmsNorm(Operator):
         total = None
         for chunk in chunks:
             values = f.cast(f.load(x[:, chunk]), FP32)
-            squares = f.reduce("sum", values * values, 1)
+            squares = f.reduce("sum", values * values, 1, whole=True)
             total = squares if total is None else total + squares
         assert total is not None
         scale = 1.0 / elementwise("sqrt", total * (1 / x.shape[1]) + self.eps)

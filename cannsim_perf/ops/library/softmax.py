@@ -25,9 +25,9 @@ def _online(chunks: list[slice], x: Tensor, counts: Tensor | None = None) -> tup
     total = None
     for chunk in chunks:
         values = f.cast(f.load(x[:, chunk]), FP32)
-        before, peak = peak, f.maximum(f.reduce("max", values, 1), peak)
+        before, peak = peak, f.maximum(f.reduce("max", values, 1, whole=True), peak)
         weights = f.exp(values - peak)
-        own = f.reduce("sum", weights if counts is None else weights * counts[:, chunk], 1)
+        own = f.reduce("sum", weights if counts is None else weights * counts[:, chunk], 1, whole=True)
         total = own if total is None else total * f.exp(before - peak) + own
     assert isinstance(peak, Tensor) and total is not None
     return peak, total, weights

@@ -36,20 +36,27 @@ l0c_to_gm:
   rate_gb_s: {value: 200, unit: GiB/s, source: KPP (910B1), status: measured}
   latency_ns: {value: 46, unit: ns, source: KPP (time of 1 KiB), status: measured}
 gm:
+  ragged_burst_ns: {value: 25, unit: ns, source: GUESS, status: assumed}
+  bank_conflict_share: {value: 0.3, unit: share, source: GUESS, status: assumed}
   granule_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 8, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
 l2:
+  write_gb_s: {value: 3500, unit: GB/s, source: VG, status: measured}
+  fill_cost: {value: 1.5, unit: reads, source: GUESS, status: assumed}
   capacity_mib: {value: 192, unit: MiB, source: INI, status: spec}
-  bandwidth_gb_s: {value: 4600, unit: GB/s, source: VG (reads), status: measured}
+  bandwidth_gb_s: {value: 3950, unit: GB/s, source: VG (reads), status: measured}
 hbm:
   capacity_gib: {value: 64, unit: GiB, source: INI, status: spec}
-  bandwidth_gb_s: {value: 1530, unit: GB/s, source: VG (reads), status: measured}
+  bandwidth_gb_s: {value: 1320, unit: GB/s, source: VG (reads), status: measured}
   core_rate_gb_s: {value: 140, unit: GB/s, source: VG, status: measured}
   miss_latency_ns: {value: 110, unit: ns, source: VG (231 less 121), status: measured}
 sync:
   cross_core_flag_ns: {value: 573, unit: ns, source: MS, status: measured}
   all_core_flag_ns: {value: 1037, unit: ns, source: MS (all vector cores), status: measured}
 launch:
+  phase_setup_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
+  cube_setup_us: {value: 2.2, unit: us, source: GUESS, status: assumed}
+  rows_setup_us: {value: 6, unit: us, source: GUESS, status: assumed}
   task_gap_us: {value: 0.94, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.7, unit: us, source: MS (minimal kernel), status: measured}
   block_ns: {value: 15, unit: ns, source: PRACTICE (950), status: assumed}
@@ -73,3 +80,8 @@ links:
   node_latency_us: {value: 0.5, unit: us, source: MSM, status: assumed}
   cluster_gb_s: {value: 25, unit: GB/s, source: SHMEM (RoCE), status: spec}
   cluster_latency_us: {value: 1.5, unit: us, source: MSM, status: assumed}
+hccl:
+  aiv_flag_ns: {value: 160, unit: ns, source: GUESS, status: assumed}
+moe:
+  start_us: {value: 35, unit: us, source: GUESS, status: assumed}
+  slot_ns: {value: 3000, unit: ns, source: GUESS, status: assumed}

@@ -14,6 +14,7 @@ cube:
   fp32_macs_per_cycle: {value: 256, unit: MAC/cycle, source: DEVKIT, status: spec}
   fp8_macs_per_cycle: {value: 8192, unit: MAC/cycle, source: DEVKIT, status: spec}
 vector:
+  fused_share: {value: 0.5, unit: share, source: GUESS, status: assumed}
   start_cycles: {value: 35, unit: cycles, source: PTO (23 to start and 12 to drain), status: assumed}
   ragged_cycles: {value: 0, unit: cycles, source: GUESS, status: assumed}
   binary_cycles: {value: 1, unit: cycles, source: DEVKIT, status: spec}
@@ -40,12 +41,18 @@ ub_to_gm:
   rate_gb_s: {value: 73, unit: GiB/s, source: KPP, status: assumed}
   latency_ns: {value: 167, unit: ns, source: KPP (time of 1 KiB), status: assumed}
 l0c_to_gm:
-  rate_gb_s: {value: 143, unit: GiB/s, source: KPP, status: assumed}
+  rate_gb_s: {value: 120, unit: GB/s, source: KPP, status: assumed}
   latency_ns: {value: 82, unit: ns, source: KPP (time of 1 KiB), status: assumed}
+fix:
+  unaligned_gb_s: {value: 45, unit: GB/s, source: GUESS, status: assumed}
 gm:
+  ragged_burst_ns: {value: 4, unit: ns, source: GUESS, status: assumed}
+  bank_conflict_share: {value: 0, unit: share, source: GUESS, status: assumed}
   granule_bytes: {value: 128, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 22, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
 l2:
+  write_gb_s: {value: 4000, unit: GB/s, source: VG (the 910B3's share of the read rate), status: assumed}
+  fill_cost: {value: 0, unit: reads, source: GUESS, status: assumed}
   capacity_mib: {value: 128, unit: MiB, source: INI, status: spec}
   bandwidth_gb_s: {value: 5200, unit: GB/s, source: PRACTICE, status: spec}
 hbm:
@@ -57,6 +64,9 @@ sync:
   # MS reports 4.2 ns, which may be the cost of issuing it alone.
   one_to_one_flag_ns: {value: 149, unit: ns, source: MS (mode 2), status: assumed}
 launch:
+  phase_setup_us: {value: 0, unit: us, source: GUESS, status: assumed}
+  cube_setup_us: {value: 1, unit: us, source: GUESS, status: assumed}
+  rows_setup_us: {value: 0.5, unit: us, source: GUESS, status: assumed}
   task_gap_us: {value: 0.84, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.2, unit: us, source: PRACTICE (empty kernel), status: measured}
   block_ns: {value: 15, unit: ns, source: PRACTICE (empty kernels), status: fitted}
@@ -87,8 +97,12 @@ links:
   cluster_gb_s: {value: 224, unit: GB/s, source: GUESS (four ports), status: assumed}
   cluster_latency_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
 hccl:
+  aiv_flag_ns: {value: 30, unit: ns, source: GUESS, status: assumed}
   ccu_start_us: {value: 2, unit: us, source: GUESS, status: assumed}
   ccu_step_us: {value: 0.5, unit: us, source: GUESS, status: assumed}
   ccu_copy_gb_s: {value: 200, unit: GB/s, source: HCCL, status: assumed}
   ccu_reduce_gb_s: {value: 160, unit: GB/s, source: HCCL, status: assumed}
   ccu_engines: {value: 2, unit: engines, source: GUESS, status: assumed}
+moe:
+  start_us: {value: 5, unit: us, source: GUESS, status: assumed}
+  slot_ns: {value: 200, unit: ns, source: GUESS, status: assumed}

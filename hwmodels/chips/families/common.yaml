@@ -16,7 +16,10 @@ sources:
   INSIGHT: Ascend/msinsight@4e16fca, a profile of host calls in test/st/level2
   SHMEM: hicann/shmem@643bfb73, hardware-architecture.md
   HCCL: hicann/hccl@09300b70, src/ops/op_common/selector/cost_model.cc
+  HIXL: hicann/hixl@9ed283b2, benchmarks/performance_en.md
   MATRIX: arXiv:2506.12708v2, taken second-hand; its later version drops the figures
+  OPS: hicann/ops-nn, the tiling of MatMulV3
+  FIT: this simulator, fitted to published latencies as reports/accuracy.md describes
   GUESS: no published figure
 
 buffers:
@@ -36,6 +39,14 @@ fix:
   unit_flag_bytes: {value: 512, unit: B, source: DEVKIT, status: spec}
 l2:
   line_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
+  safe_share: {value: 0.75, unit: share, source: GUESS, status: assumed}
+gm:
+  bank_span_bytes: {value: 32768, unit: B, source: OPS, status: assumed}
+hbm:
+  efficiency: {value: 1, unit: share, source: GUESS (the bandwidth is one that was reached), status: assumed}
+links:
+  node_efficiency: {value: 0.8, unit: share, source: GUESS, status: assumed}
+  cluster_efficiency: {value: 0.95, unit: share, source: HIXL (RoCE), status: assumed}
 sync:
   pipe_flag_ns: {value: 2.4, unit: ns, source: MS, status: measured}
 aicpu:
@@ -59,10 +70,14 @@ hccl:
   host_start_us: {value: 2, unit: us, source: HCCL (one task), status: assumed}
   host_step_us: {value: 4, unit: us, source: HCCL (two tasks), status: assumed}
   host_expand_us: {value: 3, unit: us, source: GUESS, status: assumed}
-  aicpu_start_us: {value: 30, unit: us, source: GUESS, status: assumed}
+  aicpu_start_us: {value: 10, unit: us, source: GUESS, status: assumed}
   aicpu_step_us: {value: 4, unit: us, source: HCCL (two tasks), status: assumed}
-  aiv_start_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
-  aiv_step_us: {value: 1, unit: us, source: HCCL (one task), status: assumed}
+  aicpu_expand_us: {value: 100, unit: us, source: GUESS, status: assumed}
+  aicpu_round_us: {value: 8, unit: us, source: GUESS, status: assumed}
+  reduce_efficiency: {value: 0.85, unit: share, source: GUESS, status: assumed}
+  aiv_window_kib: {value: 32, unit: KiB, source: GUESS, status: assumed}
+  aiv_start_us: {value: 2, unit: us, source: GUESS, status: assumed}
+  aiv_step_us: {value: 0.3, unit: us, source: HCCL (one task), status: assumed}
   copy_gb_s: {value: 750, unit: GB/s, source: HCCL, status: assumed}
   reduce_gb_s: {value: 483, unit: GB/s, source: HCCL, status: assumed}
 moe:

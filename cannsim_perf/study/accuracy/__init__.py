@@ -1,0 +1,1 @@
+"""Holds the simulator against measured latencies: `predict` and `calibrate`."""

@@ -1,0 +1,89 @@
+"""`predict`: simulates every row of a table."""
+
+import csv
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cannsim_perf.errors import InputError
+from cannsim_perf.report import files
+from cannsim_perf.study import pool
+from cannsim_perf.study.accuracy.methods import Job, time_job
+from cannsim_perf.study.accuracy.scores import Point, scores
+from cannsim_perf.study.accuracy.tables import ADDED_COLUMNS, Row, Table
+from hwmodels.chip import Chip
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Prediction:
+    table: Table
+    predicted_us: list[float | None]
+
+    @property
+    def skipped(self) -> list[Row]:
+        return [row for row in self.table.rows if row.reason is not None]
+
+    @property
+    def points(self) -> list[Point]:
+        return [
+            Point(f"{row.chip.name} {row.op}", row.measured_us, time_us)
+            for row, time_us in zip(self.table.rows, self.predicted_us, strict=True)
+            if row.chip and row.measured_us and time_us is not None
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT_VERSION,
+            "rows": len(self.table.rows),
+            "predicted_us": self.predicted_us,
+            "not_simulated": [{"line": row.line.number, "reason": row.reason} for row in self.skipped],
+            "errors": [each._asdict() for each in scores(self.points)],
+            "notes": self.table.notes,
+        }
+
+
+def predict(table: Table, figures: Mapping[str, Any], workers: int | None, full: bool = False) -> Prediction:
+    """`figures` change those of every row's chip. Equal rows are simulated once."""
+    chips: dict[Chip, Chip] = {}
+    wanted = {(row.case, row.chip): None for row in table.rows if row.case and row.chip}
+    for _, chip in wanted:
+        chips[chip] = chips.get(chip) or chip.changed(figures)
+    jobs = [Job(case, [chips[chip]], full) for case, chip in wanted]
+    answers = dict(zip(wanted, pool.run_all(time_job, jobs, workers, table.sheet.path.name), strict=True))
+    prediction = Prediction(table, [])
+    for row in table.rows:
+        answer = answers[row.case, row.chip] if row.case and row.chip else row.reason or ""
+        row.reason = answer if isinstance(answer, str) else None
+        prediction.predicted_us.append(None if isinstance(answer, str) else round(answer[0].duration_us, 3))
+    if len(prediction.skipped) == len(table.rows):
+        raise InputError(
+            f"{table.rows[0].where}: {table.rows[0].reason}; none of the {len(table.rows)} rows can be simulated"
+        )
+    return prediction
+
+
+def write(prediction: Prediction, out: Path, plots: bool) -> list[Path]:
+    """The table's own cells and separator are kept. The plot goes beside it."""
+    sheet, text = prediction.table.sheet, io.StringIO()
+    kept = [at for at, key in enumerate(sheet.keys) if key not in ADDED_COLUMNS]
+    added = ADDED_COLUMNS[: 1 + bool(prediction.skipped)]
+    comma = sheet.separator == ";" and not any("." in cell for line in sheet.lines for cell in line.cells)
+    writer = csv.writer(text, delimiter=sheet.separator, lineterminator="\n")
+    writer.writerow([*(sheet.header[at] for at in kept), *added])
+    for row, time_us in zip(prediction.table.rows, prediction.predicted_us, strict=True):
+        cells = row.line.cells + [""] * len(sheet.header)
+        shown = "" if time_us is None else str(time_us).replace(".", "," if comma else ".")
+        surplus = [each for each in row.line.cells[len(sheet.header) :] if each.strip()]
+        writer.writerow([*(cells[at] for at in kept), *(shown, row.reason or "")[: len(added)], *surplus])
+    written = [files.write_file(out, lambda path: path.write_text(text.getvalue(), "utf-8", newline=""))]
+    if plots and (points := prediction.points):
+        from cannsim_perf.report.accuracy import plot_accuracy
+
+        whole = scores(points)[0]
+        title = f"{sheet.path.name}: median error {whole.median_percent:.1f}%, 90th percentile {whole.p90_percent:.1f}%"
+        written.append(files.write_file(out.with_suffix(".png"), lambda path: plot_accuracy(points, title, path)))
+    return written
