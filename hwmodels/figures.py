@@ -145,7 +145,9 @@ FIGURES |= {
     "hccl.aicpu_round_us": _cost("us", "what each round between ranks adds to that"),
     "hccl.aiv_flag_ns": _cost("ns", "what each block's flags add to a step in AIV mode"),
     "hccl.aiv_window_kib": FigureSpec("KiB", "what one AIV block has in flight to a peer"),
-    "hccl.reduce_efficiency": FigureSpec("share", "of a link's rate that a DMA reaches while it reduces", most=1),
+    "hccl.reduce_efficiency": FigureSpec(
+        "share", "of a link's rate that a DMA reaches while it reduces", optional=True, most=1
+    ),
     "moe.start_us": _cost("us", "an MoE kernel reads its tiling and the windows' addresses"),
     "moe.row_ns": _cost("ns", "S works out one row's addresses and flags in MoE dispatch or combine"),
     "moe.slot_ns": _cost("ns", "the same for a row that dispatch sends, whose slot and scale S takes from V"),

@@ -1,7 +1,7 @@
 """Which lines of global memory are in L2.
 
 The policy is least recently used and write-back. A write takes lines without
-fetching them; dirty lines reach HBM when they are evicted, at the cost of the access that evicts them.
+fetching them; dirty lines reach HBM when they are evicted.
 Recency is kept per access, not per line, so an access of any size takes a few array operations,
 and one that repeats an earlier access takes none.
 

@@ -220,7 +220,9 @@ def test_a_message_takes_the_chips_usual_route(chip, peer, level, links):
     result, figures = ranks.machine.result(), CHIPS[chip]
     engine = "host" if chip == "910B2" else "aicpu"
     fixed_us = sum(figures[key] for key in (f"hccl.{engine}_start_us", f"hccl.{engine}_step_us"))
-    wire_us = figures[f"links.{level}_latency_us"] + 4 * n / figures[f"links.{level}_gb_s"] / 1e3
+    crossed = ["node", level] if level == "super_node" else [level]
+    gb_s = min(figures[f"links.{each}_gb_s"] * figures[f"links.{each}_efficiency"] for each in crossed)
+    wire_us = figures[f"links.{level}_latency_us"] + 4 * n / gb_s / 1e3
     assert result.steps[1].duration_us == pytest.approx(fixed_us + wire_us, rel=0.01)
     assert [result.collectives[0].link_bytes[link] for link in links] == [4 * n] * len(links)
 
@@ -228,7 +230,8 @@ def test_a_message_takes_the_chips_usual_route(chip, peer, level, links):
 # Only the links cost time.
 LATENCY_US, BYTES_PER_US = 2.0, 10e3
 BARE = CHIPS["910C"].changed(
-    {"hccl.aicpu_start_us": 0, "hccl.aicpu_step_us": 0}
+    {f"hccl.aicpu_{name}_us": 0 for name in ("start", "step", "expand", "round")}
+    | {"hccl.reduce_efficiency": 1}
     | dict.fromkeys(("hccl.copy_gb_s", "hccl.reduce_gb_s", "hbm.bandwidth_gb_s"), 1e8)
 )
 UNIFORM = {"kind": "mesh", "rate_gb_s": 10, "latency_us": LATENCY_US}

@@ -1,5 +1,6 @@
 import itertools
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,6 +42,21 @@ def test_invalidated_and_freed_lines_are_gone():
     cache.invalidate("a", LINE, LINE)
     cache.forget("b")
     assert touch(cache, "a", 8) == (5, 0)
+
+
+@pytest.mark.parametrize(("lines", "missed_share"), [(720, 0), (880, 0.2), (1000, 0.5), (1120, 0.8), (1280, 1)])
+def test_overflow_is_gradual_around_the_capacity(lines, missed_share):
+    cache = L2Cache(1000 * LINE, LINE, safe_share=0.8)
+    for _ in range(4):
+        fetched = sum(touch(cache, "a", 20, first=first)[0] for first in range(0, lines, 20))
+    assert fetched / lines == pytest.approx(missed_share, abs=0.05)
+
+
+def test_lines_in_frequent_use_neither_age_nor_age_others():
+    cache = L2Cache(1000 * LINE, LINE, safe_share=0.8)
+    touch(cache, "old", 500)
+    assert sum(touch(cache, "hot", 100)[0] for _ in range(50)) == 100
+    assert touch(cache, "old", 500) == (0, 0)
 
 
 runs = st.tuples(

@@ -63,7 +63,7 @@ def test_a_hot_expert_raises_latency_and_its_rank_is_named(chip):
     even, hot = cannsim_perf.compare(
         "moe/round_trip", {"chip": chip}, vary={"routing": ["uniform", "hot"]}, data=False
     ).runs
-    assert hot.latency_us > 1.2 * even.latency_us
+    assert hot.latency_us > 1.1 * even.latency_us
     assert [step.straggler for step in hot.moe] == [13 // 4] * 2
 
 

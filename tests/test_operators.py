@@ -380,7 +380,7 @@ def test_vector_operators_and_decoding_use_all_cores():
 
 
 def test_the_order_of_tiles_keeps_b_in_a_small_l2():
-    machine = Machine(CHIPS["910B2"].changed({"l2.capacity_mib": 8, "cores.count": 4}), data=False)
+    machine = Machine(CHIPS["910B2"].changed({"l2.capacity_mib": 8, "cores.count": 4, "l2.safe_share": 1}), data=False)
     a, b, c = (machine.tensor(np.zeros(shape, np.float16)) for shape in ((1024, 2048), (4096, 2048), (1024, 4096)))
     machine.stream().op("matmul", [a, b], [c], b_trans=True)
     # Row by row, each of 8 rows of tiles would fetch all 16 MiB of B.

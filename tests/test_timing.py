@@ -6,6 +6,7 @@ from harness import cycles_us, events, pypto, randn, simulate, zeros
 import cannsim_perf
 
 GIB = 2**30
+PLAIN_PATH = {"hbm.core_rate_gb_s": 1e6, "gm.bank_conflict_share": 0, "gm_to_ub.rate_gb_s": "187 GiB/s"}
 
 
 def product(m, k, n, dtype, **options):
@@ -77,7 +78,8 @@ def test_a_whole_small_run_is_the_sum_of_its_parts():
     store = 0.167 + nbytes / (73 * GIB) * 1e6
     core = cycles_us(4) + load + 0.0024 + cycles_us(35 + nbytes / 256) + 0.0024 + store
     kernel = 1.2 + 2 + 0.111 + 0.140 + core + 0.600 + 0.350
-    result = shift((32, 128), (32, 128))
+    figures = {"gm_to_ub.rate_gb_s": "94 GiB/s", "ub_to_gm.rate_gb_s": "73 GiB/s", "launch.kernel_start_us": 1.2}
+    result = shift((32, 128), (32, 128), figures=figures | {"hbm.core_rate_gb_s": 140})
     assert result.kernel_us == pytest.approx(kernel, abs=1e-5)
     assert result.latency_us == pytest.approx(8.1 + 0.84 + kernel, abs=1e-5)
     assert result.counters["hbm_bytes"] == nbytes
@@ -86,7 +88,7 @@ def test_a_whole_small_run_is_the_sum_of_its_parts():
 
 @pytest.mark.parametrize(("columns", "granules"), [(slice(0, 128), 1), (slice(0, 16), 1), (slice(8, 136), 2)])
 def test_a_burst_occupies_every_granule_that_it_touches(columns, granules):
-    result = shift((64, 512), (64, 128), columns, chip="910B2", figures={"hbm.core_rate_gb_s": 1e6})
+    result = shift((64, 512), (64, 128), columns, chip="910B2", figures=PLAIN_PATH)
     assert result.busy_us["MTE2"] == pytest.approx(0.241 + 64 * granules * 512 / (187 * GIB) * 1e6, abs=1e-5)
 
 
@@ -97,13 +99,50 @@ def test_a_ragged_vector_costs_extra_on_the_910b():
     )
 
 
-@pytest.mark.parametrize(("key", "crossings"), [("hbm.bandwidth_gb_s", 1), ("l2.bandwidth_gb_s", 2)])
-def test_cores_share_hbm_and_l2(key, crossings):
-    result = shift((2048, 1024), (8, 1024), figures={key: 50})
+@pytest.mark.parametrize(
+    ("name", "figures", "crossings"),
+    [
+        ("HBM", {"hbm.bandwidth_gb_s": 100, "hbm.efficiency": 0.5}, 1),
+        ("L2", {"l2.bandwidth_gb_s": 50, "l2.fill_cost": 0}, 1),
+        ("L2", {"l2.bandwidth_gb_s": 50, "l2.fill_cost": 1.5}, 2.5),
+        ("L2 writes", {"l2.write_gb_s": 50}, 1),
+    ],
+)
+def test_cores_share_hbm_and_l2(name, figures, crossings):
+    result = shift((2048, 1024), (8, 1024), figures=figures)
     bound_us = crossings * 2048 * 1024 * 4 / 50e3
     assert bound_us < result.kernel_us < bound_us + 10
-    assert result.resources[0].name == key.partition(".")[0].upper()
+    assert result.resources[0].name == name
     assert result.resources[0].busy_us == pytest.approx(bound_us)
+
+
+@pytest.mark.parametrize(("width", "factor"), [(8192, 1.4), (4096, 1.1), (8192 + 128, 1)])
+def test_rows_that_meet_in_the_same_banks_are_slower(width, factor):
+    figures = PLAIN_PATH | {"gm.bank_conflict_share": 0.4}
+    result = shift((64, width), (64, 128), slice(0, 128), chip="910B2", figures=figures)
+    assert result.busy_us["MTE2"] == pytest.approx(0.241 + factor * 64 * 512 / (187 * GIB) * 1e6, abs=1e-4)
+
+
+@pytest.mark.parametrize(("columns", "ragged"), [(120, 0), (121, 63)])
+def test_rows_that_are_not_whole_blocks_move_one_at_a_time(columns, ragged):
+    figures = PLAIN_PATH | {"gm.ragged_burst_ns": 20}
+    result = shift((64, 512), (64, 128), slice(0, columns), chip="910B2", figures=figures)
+    assert result.busy_us["MTE2"] == pytest.approx(0.241 + 64 * 512 / (187 * GIB) * 1e6 + ragged * 0.02, abs=1e-5)
+
+
+@pytest.mark.parametrize(("n", "aligned_share"), [(256, 1), (240, 1 / 2), (250, 1 / 16)])
+def test_fix_writes_unaligned_rows_slowly_on_the_950(n, aligned_share):
+    settings = {
+        "m": 256,
+        "n": n,
+        "blocks": 1,
+        "dual": 0,
+        "chip.l0c_to_gm.rate_gb_s": 100,
+        "chip.fix.unaligned_gb_s": 20,
+    }
+    nbytes, result = 256 * n * 4, cannsim_perf.run("published/small_matmul", settings, data=False)
+    expected_us = 0.082 + aligned_share * nbytes / 100e3 + (1 - aligned_share) * nbytes / 20e3
+    assert result.busy_us["FIX"] == pytest.approx(expected_us, rel=1e-3)
 
 
 def test_aicpu_threads_dispatch_one_task_at_a_time():

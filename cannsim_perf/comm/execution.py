@@ -122,7 +122,7 @@ class Execution:
         if self.blocks:  # A block waits for its window of bytes before it asks for the next.
             turn_ps = latency_ps + time_ps(chip, "gm_to_ub.latency_ns") + time_ps(chip, "ub_to_gm.latency_ns")
             return self._blocks_for_a_peer * chip["hccl.aiv_window_kib"] * 1024 / max(1, turn_ps)
-        if reduces and self.engine_name != "ccu":
+        if reduces and self.engine_name != "ccu" and "hccl.reduce_efficiency" in chip:
             return chip["hccl.reduce_efficiency"] * min(link.bytes_per_ps for link in links)
         return math.inf
 

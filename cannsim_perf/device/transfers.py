@@ -13,6 +13,7 @@ from hwmodels.npu import Npu
 from hwmodels.sharing import FairShare, Route
 
 _MOST_ROUTES = 10_000
+_WRITE_BACK_BYTES = 4 << 20  # About one store of every core.
 
 
 def global_operand(instr: Instr) -> Operand | None:
@@ -45,6 +46,7 @@ class Transfer:
         self._unaligned_bytes_per_ps = math.inf
         if instr.op == "fixpipe" and "fix.unaligned_gb_s" in chip:
             self._unaligned_bytes_per_ps = bytes_per_ps(chip, "fix.unaligned_gb_s")
+        self._row_strides = [s for s, size in zip(operand.strides[:-1], operand.shape, strict=False) if size > 1]
         self._ragged_ps = 0
         # A row of UB is whole blocks, so MTE2 pads a ragged one and MTE3 trims it, one row at a time.
         if "ub" in path and (row_bytes := min(local.runs()[-1][0], self._runs[-1][0])) % BLOCK_BYTES:
@@ -72,7 +74,7 @@ class Transfer:
         """Its rate with no other transfer about, if something else makes it take `least_ps`."""
         alone_ps = max(self.wire_bytes(address) / self.bytes_per_ps, least_ps)
         if self._unaligned_bytes_per_ps < math.inf:
-            step = math.gcd(self.granule, *(stride for _, stride in self._runs[:-1]))
+            step = math.gcd(self.granule, *self._row_strides)
             aligned = step / self.granule * (address % step == 0)
             alone_ps += (1 - aligned) * max(0, self.nbytes / self._unaligned_bytes_per_ps - alone_ps)
         return self.nbytes / (alone_ps + self._ragged_ps)
@@ -100,6 +102,7 @@ class MemorySystem:
         self.gap_ps = time_ps(chip, "gm.transfer_gap_ns")
         self._miss_ps = time_ps(chip, "hbm.miss_latency_ns")
         self._miss_bytes_per_ps = bytes_per_ps(chip, "hbm.core_rate_gb_s")
+        self._owed_bytes = 0
         self._fill_cost = chip["l2.fill_cost"]
         self._routes: dict[tuple[Transfer, Lookup, int], Route] = {}
 
@@ -108,8 +111,11 @@ class MemorySystem:
         fetched, written_back = self._npu.l2_cache.access(
             block, block.nbytes, base + transfer.region.offset, transfer.region_runs, transfer.write
         )
-        size = transfer.region_bytes
-        return Lookup(fetched / size, (fetched + written_back) / size), fetched + written_back
+        size, owed = transfer.region_bytes, self._owed_bytes + written_back
+        # Evicted lines drain in the background, at the cost of the next loads. A store waits only for a full buffer.
+        paid = max(owed - _WRITE_BACK_BYTES, 0 if transfer.write else min(owed, 2 * size))
+        self._owed_bytes = owed - paid
+        return Lookup(fetched / size, (fetched + paid) / size), fetched + written_back
 
     def start(self, transfer: Transfer, lookup: Lookup, base: int, ready_ps: int, free_ps: int) -> simpy.Event:
         """Requests are pipelined: the latency counts from `ready_ps`, and may pass while the pipe is busy."""

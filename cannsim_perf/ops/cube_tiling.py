@@ -63,9 +63,9 @@ def choose(plan: Plan, problem: Problem, m: int | None, n: int | None, parts: in
     # As in CANN, a tile is no taller than one of the base width, unless the product is narrower than that.
     most_m = room // _BASE_COLUMNS if problem.n >= _BASE_COLUMNS and not n else _SIZES[-1]
     most_n = min(problem.most_n, _BASE_COLUMNS)
-    # Below one fractal of rows, CANN on the 910B keeps the base width though cores idle, unless nearly all would.
-    # Its times there are those of MTE1 loading such tiles.
-    is_skinny = plan.chip.family != "a5" and problem.m < FRACTAL and not (m or n or parts)
+    # With B transposed and under a fractal of rows, CANN on the 910B keeps the base width though cores idle,
+    # unless nearly all would. Its times there are those of MTE1 loading such tiles.
+    is_skinny = plan.chip.family != "a5" and problem.m < FRACTAL and problem.k_last[1] and not (m or n or parts)
     if is_skinny and _LEAST_BASE_TILES <= problem.batch * (problem.n // _BASE_COLUMNS) <= plan.cube_cores:
         return Choice(problem.m, most_n, problem.k)
     if problem.m <= most_m and problem.n >= _LEAST_BASE_TILES * _BASE_COLUMNS and not n:
@@ -111,10 +111,11 @@ def _estimate_ns(plan: Plan, problem: Problem, choice: Choice) -> float:
         load += miss if tiles <= plan.cube_cores else (miss + (sharers - 1) * hit) / sharers
         load += -(-choice.k // k_l1) * chip["gm.transfer_gap_ns"]
     store = choice.m * choice.n * (4 if parts > 1 else 2) / chip["l0c_to_gm.rate_gb_s"]
-    busy = max((cube + steps * chip["cube.start_cycles"]) / per_ns, to_l0 / per_ns, load)
+    on_chip = max(cube + steps * chip["cube.start_cycles"], to_l0) / per_ns
+    busy = max(on_chip, load)
     two_in_l0c = 8 * rows * columns <= buffer_bytes(chip, "L0C")
     total = -(-tiles // plan.cube_cores) * (max(busy, store) if two_in_l0c else busy + store)
-    total += load * min(1, k_l1 / choice.k) + store * two_in_l0c + active * chip["launch.block_ns"]
+    total += min(load, on_chip) * min(1, k_l1 / choice.k) + store * two_in_l0c + active * chip["launch.block_ns"]
     if parts > 1:
         partial_bytes = problem.batch * problem.m * problem.n * 4 * parts
         total += (

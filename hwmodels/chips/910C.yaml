@@ -15,12 +15,12 @@ host_link:
 links:
   card_gb_s: {value: 270, unit: GB/s, source: SHMEM (SIO), status: spec}
   card_efficiency: {value: 0.42, unit: share, source: GUESS, status: assumed}
-  super_node_efficiency: {value: 0.8, unit: share, source: GUESS, status: assumed}
+  super_node_efficiency: {value: 1, unit: share, source: GUESS (the rate is one that was reached), status: assumed}
   card_latency_us: {value: 0.2, unit: us, source: MSM, status: assumed}
   node_gb_s: {value: 196, unit: GB/s, source: SHMEM (seven links), status: spec}
   node_efficiency: {value: 0.85, unit: share, source: GUESS, status: assumed}
   node_latency_us: {value: 1.3, unit: us, source: MATRIX, status: measured}
-  super_node_gb_s: {value: 196, unit: GB/s, source: MSM, status: assumed}
+  super_node_gb_s: {value: 157, unit: GB/s, source: MSM, status: assumed}
   super_node_latency_us: {value: 6, unit: us, source: MATRIX, status: measured}
   cluster_gb_s: {value: 24.5, unit: GB/s, source: MSM (RoCE), status: assumed}
   cluster_latency_us: {value: 5.5, unit: us, source: MSM, status: assumed}

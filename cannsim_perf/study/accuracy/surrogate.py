@@ -11,7 +11,7 @@ import numpy as np
 from cannsim_perf.dtypes import Array
 
 MOST_DOUBT = 0.35  # The standard error of a variable's logarithm, beyond which the rows do not determine it.
-_SCALE = 0.08  # Errors beyond this count linearly, so that a few odd rows cannot steer the fit.
+_SCALE = 0.12  # Errors beyond this count linearly, so that a few odd rows cannot steer the fit.
 _LEAST_NOISE = 0.01
 _REACH = 2.5  # The factor by which one step may change a variable.
 
@@ -68,7 +68,7 @@ class Surrogate(NamedTuple):
         trust = np.sqrt(_SCALE / np.hypot(errors, _SCALE))
         # A cost that the fit takes towards zero is still known to within some share of where it started.
         slopes = self.slopes_us * np.maximum(variables, 1) * (trust / times_us)[:, None]
-        spare = max(1, len(errors) - np.count_nonzero(slopes.any(axis=0)))
+        spare = max(1, len(errors) - int(np.count_nonzero(slopes.any(axis=0))))
         return slopes, max(_LEAST_NOISE, 1.48 * float(np.median(np.abs(errors))) * (len(errors) / spare) ** 0.5)
 
     def _best(self, free: list[int], lows: Array, highs: Array) -> Array:

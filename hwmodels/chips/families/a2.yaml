@@ -41,6 +41,7 @@ gm:
   granule_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 8, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
 l2:
+  safe_share: {value: 0.75, unit: share, source: GUESS, status: assumed}
   write_gb_s: {value: 3500, unit: GB/s, source: VG, status: measured}
   fill_cost: {value: 1.5, unit: reads, source: GUESS, status: assumed}
   capacity_mib: {value: 192, unit: MiB, source: INI, status: spec}

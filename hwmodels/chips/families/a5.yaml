@@ -51,6 +51,7 @@ gm:
   granule_bytes: {value: 128, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 22, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
 l2:
+  safe_share: {value: 0.75, unit: share, source: GUESS, status: assumed}
   write_gb_s: {value: 4000, unit: GB/s, source: VG (the 910B3's share of the read rate), status: assumed}
   fill_cost: {value: 0, unit: reads, source: GUESS, status: assumed}
   capacity_mib: {value: 128, unit: MiB, source: INI, status: spec}

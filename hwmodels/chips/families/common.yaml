@@ -39,7 +39,6 @@ fix:
   unit_flag_bytes: {value: 512, unit: B, source: DEVKIT, status: spec}
 l2:
   line_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
-  safe_share: {value: 0.75, unit: share, source: GUESS, status: assumed}
 gm:
   bank_span_bytes: {value: 32768, unit: B, source: OPS, status: assumed}
 hbm:
@@ -74,7 +73,6 @@ hccl:
   aicpu_step_us: {value: 4, unit: us, source: HCCL (two tasks), status: assumed}
   aicpu_expand_us: {value: 100, unit: us, source: GUESS, status: assumed}
   aicpu_round_us: {value: 8, unit: us, source: GUESS, status: assumed}
-  reduce_efficiency: {value: 0.85, unit: share, source: GUESS, status: assumed}
   aiv_window_kib: {value: 32, unit: KiB, source: GUESS, status: assumed}
   aiv_start_us: {value: 2, unit: us, source: GUESS, status: assumed}
   aiv_step_us: {value: 0.3, unit: us, source: HCCL (one task), status: assumed}
