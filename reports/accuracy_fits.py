@@ -28,7 +28,7 @@ FITS = (
     ("vector", "910B2", _ROWS, 7e6),
     ("collectives", "910C", _COLLECTIVES, 12e6),
     ("moe", "910C", "moe.start_us moe.slot_ns", 12e6),
-    ("vector", "950PR", f"{_ROWS} launch.kernel_start_us hbm.efficiency vector.fused_share", 7e6),
+    ("vector", "950PR", "launch.rows_setup_us gm.ragged_burst_ns hbm.efficiency vector.fused_share", 3e6),
     ("small", "950PR", "launch.cube_setup_us l0c_to_gm.rate_gb_s fix.unaligned_gb_s gm_to_l1.rate_gb_s", 12e6),
     ("moe", "950PR", "moe.start_us links.node_gb_s", 12e6),
 )

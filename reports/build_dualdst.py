@@ -12,7 +12,10 @@ from matplotlib.figure import Figure
 
 import cannsim_perf
 from cannsim_perf import Comparison, Result
+from cannsim_perf.study import pool
 from hwmodels import load_chip
+from hwmodels.bounds import is_rate
+from hwmodels.figures import FIGURES
 
 HERE = Path(__file__).parent
 PLOTS = HERE / "dualdst"
@@ -31,7 +34,8 @@ PAGE = """\
 # Dual-dst on and off
 
 Rebuild this page with `python reports/build_dualdst.py`. Every figure is simulated, on the 950PR. No
-measurement of dual-dst against two single copies has been published, so none checks them.
+measurement of dual-dst against two single copies has been published, so none checks them. [Dual-dst against
+global memory](accuracy.md#dual-dst-against-global-memory) has been measured.
 
 Dual-dst saves {fix} of FIX time in these eight kernels, {kernel} of kernel time and {total} end to end.
 A pair saves a fraction of a microsecond, and only the pairs on the critical path count.
@@ -70,7 +74,14 @@ a core's last tile.
 ## What the figures lean on
 
 The FIX times are the vendor's formula. Each single copy pays its own start; whether the hardware overlaps
-back-to-back starts is not known. These figures of the chip are assumed:
+back-to-back starts is not known. Each range below spans the gains when the chip's assumed figures are halved
+or doubled: one at a time, and all together towards a faster and a slower chip.
+
+| Kernel | Kernel time saved | Range | End to end | Range | Moves it most |
+|---|--:|--:|--:|--:|---|
+{ranges}
+
+These are the assumed figures:
 
 | Figure | Value | Source |
 |---|--:|---|
@@ -115,6 +126,36 @@ def bounds_row(name: str, comparison: Comparison) -> str:
     return f"| `{name}` | {' | '.join(cells)} |"
 
 
+def variations(keys: list[str]) -> dict[str, dict[str, float]]:
+    chip = load_chip("950PR")
+
+    def slower(key: str, factor: float) -> dict[str, float]:
+        return {f"chip.{key}": min(chip[key] * (1 / factor if is_rate(key) else factor), FIGURES[key].most)}
+
+    found = {f"{key} {factor}": slower(key, factor) for key in keys if chip[key] for factor in (0.5, 2)}
+    return found | {
+        f"all {factor}": {k: v for key in keys for k, v in slower(key, factor).items()} for factor in (0.5, 2)
+    }
+
+
+def gains_with(job: tuple[str, dict[str, float]]) -> tuple[float, float]:
+    comparison = cannsim_perf.compare(f"dualdst/{job[0]}", job[1], data=False, trace=False)
+    return gain(comparison, "kernel"), gain(comparison, "end to end")
+
+
+def ranges_row(name: str, comparison: Comparison) -> str:
+    varied = variations(comparison.runs[1].assumed_figures)
+    gains = dict(
+        zip(varied, pool.run_all(gains_with, [(name, each) for each in varied.values()], None, name), strict=True)
+    )
+    cells, own = [], [gain(comparison, which) for which in ("kernel", "end to end")]
+    for at, value in enumerate(own):
+        found = [value, *(each[at] for each in gains.values())]
+        cells += [f"{value:.1%}", f"{min(found):.1%} to {max(found):.1%}"]
+    most = max((each for each in gains if not each.startswith("all ")), key=lambda each: abs(gains[each][0] - own[0]))
+    return f"| `{name}` | {' | '.join(cells)} | `{most.split()[0]}` |"
+
+
 def plot_gains(comparisons: dict[str, Comparison]) -> None:
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     for axes, which in zip(figure.subplots(1, len(TIMES), sharey=True), TIMES, strict=True):
@@ -145,6 +186,7 @@ def main() -> None:
         total=span(comparisons, "end to end"),
         times="\n".join(times_row(*each) for each in comparisons.items()),
         bounds="\n".join(bounds_row(*each) for each in comparisons.items()),
+        ranges="\n".join(ranges_row(*each) for each in comparisons.items()),
         assumed="\n".join(f"| `{k}` | {f.value:.4g} {f.unit} | {f.source} |" for k, f in figures.items() if k in used),
     )
     (HERE / "dualdst.md").write_text(page, encoding="utf-8")

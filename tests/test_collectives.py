@@ -367,3 +367,29 @@ def test_a_fallback_gives_its_reason(chip, options, how, mode, reason):
     ranks.check("all_reduce", 8, **how)
     (call,) = ranks.machine.result().collectives
     assert call.mode == mode and reason in call.fallback
+
+
+def test_the_aicpu_expands_beside_the_transfers():
+    chip = BARE.changed({"hccl.aicpu_expand_us": 100, "hccl.aicpu_round_us": 10})
+    for nbytes in (4096, 8 * MIB):
+        ranks = Ranks(chip, 4, topology=UNIFORM, data=False)
+        took_us, _ = ranks.time("all_reduce", nbytes // 4, nbytes // 4, algorithm="ring")
+        assert took_us == pytest.approx(max(100 + 6 * 10, closed_form_us("ring", 4, nbytes)), rel=0.01)
+
+
+def test_a_reduction_reaches_only_its_share_of_a_link():
+    ranks = Ranks(BARE.changed({"hccl.reduce_efficiency": 0.5}), 4, topology=UNIFORM, data=False)
+    assert ranks.time("reduce_scatter", 1_000_000, 250_000, algorithm="mesh")[0] == pytest.approx(2 + 200, rel=0.01)
+
+
+@pytest.mark.parametrize("p", [2, 8])
+def test_an_aiv_block_has_one_window_in_flight_and_pays_for_its_flags(p):
+    free = dict.fromkeys(("hccl.aiv_start_us", "hccl.aiv_step_us", "launch.block_ns"), 0)
+    free |= {
+        f"{path}.{key}": v for path in ("gm_to_ub", "ub_to_gm") for key, v in (("latency_ns", 0), ("rate_gb_s", 1e6))
+    }
+    chip = BARE.changed(free | {"hccl.aiv_window_kib": 4, "hccl.aiv_flag_ns": 1000})
+    took_us, _ = Ranks(chip, p, topology=UNIFORM, data=False, expansion_mode="AIV").time(
+        "all_gather", 10_240, p * 10_240
+    )
+    assert took_us == pytest.approx(p * 1 + LATENCY_US + 10 * LATENCY_US, rel=0.01)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from cannsim_perf.cli.terminal import line, table
 from cannsim_perf.scenario import catalog
 from hwmodels import chip_names, load_chip
+from hwmodels.bounds import bounds_of, fittable
 from hwmodels.figures import FIGURES
 
 if TYPE_CHECKING:
@@ -39,11 +40,12 @@ def show_chips() -> None:
 def show_chip(name: str) -> None:
     chip = load_chip(name)
     line(f"{chip.name} ({chip.soc_name})", bold=True)
+    bounds = {key: "{:g} to {:g}".format(*bounds_of(chip, key)) for key in fittable(chip)}
     rows = [
-        (key, f"{figure.value:g}", figure.unit, figure.status, figure.source, FIGURES[key].meaning)
+        (key, f"{figure.value:g}", figure.unit, figure.status, bounds.get(key, ""), figure.source, FIGURES[key].meaning)
         for key, figure in chip.figures.items()
     ]
-    table(("figure", "value", "unit", "status", "source", "meaning"), rows, "lrllll")
+    table(("figure", "value", "unit", "status", "bounds of a fit", "source", "meaning"), rows, "lrlllll")
     line()
     cited = {figure.source.partition(" ")[0] for figure in chip.figures.values()}
     table(("source", ""), [entry for entry in chip.sources.items() if entry[0] in cited], "ll")

@@ -9,7 +9,7 @@ from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import InputError
 from cannsim_perf.study import pool
 from cannsim_perf.study.accuracy.methods import Job, Timing, time_job
-from cannsim_perf.study.accuracy.surrogate import Solution, Surrogate, loss
+from cannsim_perf.study.accuracy.surrogate import Solution, Surrogate
 from hwmodels.bounds import bounds_of, is_rate
 from hwmodels.chip import Chip
 
@@ -71,7 +71,7 @@ class Fit:
             if np.abs(np.log(variables / now.variables)).max(initial=0) < _SETTLED:
                 break
             times_us = np.array([own[0] for own in self._times([[variables]] * len(self.sample), f"step {step + 1}")])
-            if loss(times_us, now.measured_us, now.weights) >= loss(now.times_us, now.measured_us, now.weights):
+            if not now.improved_by(times_us):
                 share /= 2
                 continue
             self.surrogate = now._replace(variables=variables, times_us=times_us)

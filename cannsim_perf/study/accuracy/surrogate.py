@@ -11,13 +11,18 @@ import numpy as np
 from cannsim_perf.dtypes import Array
 
 MOST_DOUBT = 0.35  # The standard error of a variable's logarithm, beyond which the rows do not determine it.
-_SCALE = 0.12  # Errors beyond this count linearly, so that a few odd rows cannot steer the fit.
+_LEAST_SCALE = 0.08
 _LEAST_NOISE = 0.01
 _REACH = 2.5  # The factor by which one step may change a variable.
 
 
-def loss(times_us: Array, measured_us: Array, weights: Array) -> float:
-    return float(weights @ np.hypot(np.log(times_us / measured_us), _SCALE))
+def _scale(errors: Array) -> float:
+    """Of Cauchy's loss. Errors far beyond it count ever less, so that odd rows cannot steer the fit."""
+    return max(_LEAST_SCALE, float(np.median(np.abs(errors))))
+
+
+def _trust(errors: Array) -> Array:
+    return 1 / (1 + (errors / _scale(errors)) ** 2)
 
 
 class Solution(NamedTuple):
@@ -38,6 +43,10 @@ class Surrogate(NamedTuple):
     def rows(self, chosen: Array) -> "Surrogate":
         return Surrogate(self.variables, *(each[chosen] for each in self[1:]))
 
+    def improved_by(self, times_us: Array) -> bool:
+        now, new = (np.log(each / self.measured_us) for each in (self.times_us, times_us))
+        return bool(self.weights @ (np.log1p((new / _scale(now)) ** 2) - np.log1p((now / _scale(now)) ** 2)) < 0)
+
     def solve(self, lows: Array, highs: Array) -> Solution:
         free = list(range(len(self.variables)))
         slopes, noise = self._local(self._best(free, lows, highs))
@@ -56,6 +65,7 @@ class Surrogate(NamedTuple):
             return free[int(np.argmax(np.abs(slopes[:, one] @ slopes[:, free]) / sizes[free]))]
 
         found = dict(zip(free, doubts.tolist(), strict=False))
+        lows, highs = np.maximum(lows, self.variables / _REACH), np.minimum(highs, self.variables * _REACH)
         return Solution(self._best(free, lows, highs), found, {each: twin(each) for each in sorted(undetermined)})
 
     def _at(self, variables: Array) -> Array:
@@ -65,7 +75,8 @@ class Surrogate(NamedTuple):
         """The slopes of the logarithms, less for rows that fit badly, and the spread of the errors."""
         times_us = self._at(variables)
         errors = np.log(times_us / self.measured_us)
-        trust = np.sqrt(_SCALE / np.hypot(errors, _SCALE))
+        errors -= np.median(errors)  # A figure at its bound leaves a bias, which is no noise.
+        trust = np.sqrt(_trust(errors))
         # A cost that the fit takes towards zero is still known to within some share of where it started.
         slopes = self.slopes_us * np.maximum(variables, 1) * (trust / times_us)[:, None]
         spare = max(1, len(errors) - int(np.count_nonzero(slopes.any(axis=0))))
@@ -73,14 +84,13 @@ class Surrogate(NamedTuple):
 
     def _best(self, free: list[int], lows: Array, highs: Array) -> Array:
         """Reweighted least squares within the bounds, with a weak pull towards the start."""
-        lows, highs = np.maximum(lows, self.variables / _REACH), np.minimum(highs, self.variables * _REACH)
         variables = np.ones(len(self.variables))
         variables[free] = self.variables[free]
         for _ in range(40):
             times_us = self._at(variables)
             errors, slopes = np.log(times_us / self.measured_us), self.slopes_us / times_us[:, None]
-            weights = self.weights / self.weights.mean() * _SCALE / np.hypot(errors, _SCALE)
-            pull = max(_LEAST_NOISE / 10, float(np.median(np.abs(errors)))) ** 2
+            weights = self.weights / self.weights.mean() * _trust(errors)
+            pull = max(_LEAST_NOISE / 10, float(np.median(np.abs(errors - np.median(errors))))) ** 2
             curvature = slopes.T @ (slopes * weights[:, None]) + np.diag(pull / variables**2)
             gradient = slopes.T @ (weights * errors) + pull * np.log(variables) / variables
             held = ((variables <= lows) & (gradient > 0)) | ((variables >= highs) & (gradient < 0))

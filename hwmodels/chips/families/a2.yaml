@@ -41,22 +41,22 @@ gm:
   granule_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 8, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
 l2:
-  safe_share: {value: 0.75, unit: share, source: GUESS, status: assumed}
+  safe_share: {value: 0.757, unit: share, source: FIT (910B2), status: fitted}
   write_gb_s: {value: 3500, unit: GB/s, source: VG, status: measured}
-  fill_cost: {value: 1.5, unit: reads, source: GUESS, status: assumed}
+  fill_cost: {value: 1.99, unit: reads, source: FIT (910B2), status: fitted}
   capacity_mib: {value: 192, unit: MiB, source: INI, status: spec}
-  bandwidth_gb_s: {value: 3950, unit: GB/s, source: VG (reads), status: measured}
+  bandwidth_gb_s: {value: 3940, unit: GB/s, source: FIT (910B2), status: fitted}
 hbm:
   capacity_gib: {value: 64, unit: GiB, source: INI, status: spec}
-  bandwidth_gb_s: {value: 1320, unit: GB/s, source: VG (reads), status: measured}
-  core_rate_gb_s: {value: 140, unit: GB/s, source: VG, status: measured}
+  bandwidth_gb_s: {value: 1290, unit: GB/s, source: FIT (910B2), status: fitted}
+  core_rate_gb_s: {value: 143, unit: GB/s, source: FIT (910B2), status: fitted}
   miss_latency_ns: {value: 110, unit: ns, source: VG (231 less 121), status: measured}
 sync:
   cross_core_flag_ns: {value: 573, unit: ns, source: MS, status: measured}
   all_core_flag_ns: {value: 1037, unit: ns, source: MS (all vector cores), status: measured}
 launch:
   phase_setup_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
-  cube_setup_us: {value: 2.2, unit: us, source: GUESS, status: assumed}
+  cube_setup_us: {value: 3.0, unit: us, source: FIT (910B2), status: fitted}
   rows_setup_us: {value: 6, unit: us, source: GUESS, status: assumed}
   task_gap_us: {value: 0.94, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.7, unit: us, source: MS (minimal kernel), status: measured}

@@ -14,7 +14,7 @@ cube:
   fp32_macs_per_cycle: {value: 256, unit: MAC/cycle, source: DEVKIT, status: spec}
   fp8_macs_per_cycle: {value: 8192, unit: MAC/cycle, source: DEVKIT, status: spec}
 vector:
-  fused_share: {value: 0.5, unit: share, source: GUESS, status: assumed}
+  fused_share: {value: 0.613, unit: share, source: FIT (950PR), status: fitted}
   start_cycles: {value: 35, unit: cycles, source: PTO (23 to start and 12 to drain), status: assumed}
   ragged_cycles: {value: 0, unit: cycles, source: GUESS, status: assumed}
   binary_cycles: {value: 1, unit: cycles, source: DEVKIT, status: spec}
@@ -41,12 +41,12 @@ ub_to_gm:
   rate_gb_s: {value: 73, unit: GiB/s, source: KPP, status: assumed}
   latency_ns: {value: 167, unit: ns, source: KPP (time of 1 KiB), status: assumed}
 l0c_to_gm:
-  rate_gb_s: {value: 120, unit: GB/s, source: KPP, status: assumed}
+  rate_gb_s: {value: 102, unit: GB/s, source: FIT (950PR), status: fitted}
   latency_ns: {value: 82, unit: ns, source: KPP (time of 1 KiB), status: assumed}
 fix:
-  unaligned_gb_s: {value: 45, unit: GB/s, source: GUESS, status: assumed}
+  unaligned_gb_s: {value: 42.7, unit: GB/s, source: FIT (950PR), status: fitted}
 gm:
-  ragged_burst_ns: {value: 4, unit: ns, source: GUESS, status: assumed}
+  ragged_burst_ns: {value: 3.71, unit: ns, source: FIT (950PR), status: fitted}
   bank_conflict_share: {value: 0, unit: share, source: GUESS, status: assumed}
   granule_bytes: {value: 128, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 22, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
@@ -66,8 +66,8 @@ sync:
   one_to_one_flag_ns: {value: 149, unit: ns, source: MS (mode 2), status: assumed}
 launch:
   phase_setup_us: {value: 0, unit: us, source: GUESS, status: assumed}
-  cube_setup_us: {value: 1, unit: us, source: GUESS, status: assumed}
-  rows_setup_us: {value: 0.5, unit: us, source: GUESS, status: assumed}
+  cube_setup_us: {value: 0.5, unit: us, source: FIT (950PR), status: fitted}
+  rows_setup_us: {value: 0.5, unit: us, source: FIT (950PR), status: fitted}
   task_gap_us: {value: 0.84, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.2, unit: us, source: PRACTICE (empty kernel), status: measured}
   block_ns: {value: 15, unit: ns, source: PRACTICE (empty kernels), status: fitted}
@@ -93,7 +93,7 @@ ub_to_l1:
   bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
   start_cycles: {value: 30, unit: cycles, source: GUESS, status: assumed}
 links:
-  node_gb_s: {value: 56, unit: GB/s, source: HCCL, status: assumed}
+  node_gb_s: {value: 40.8, unit: GB/s, source: FIT (950PR), status: fitted}
   node_latency_us: {value: 0.75, unit: us, source: MSM (half the round trip), status: assumed}
   cluster_gb_s: {value: 224, unit: GB/s, source: GUESS (four ports), status: assumed}
   cluster_latency_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
@@ -105,5 +105,5 @@ hccl:
   ccu_reduce_gb_s: {value: 160, unit: GB/s, source: HCCL, status: assumed}
   ccu_engines: {value: 2, unit: engines, source: GUESS, status: assumed}
 moe:
-  start_us: {value: 5, unit: us, source: GUESS, status: assumed}
+  start_us: {value: 6.28, unit: us, source: FIT (950PR), status: fitted}
   slot_ns: {value: 200, unit: ns, source: GUESS, status: assumed}
