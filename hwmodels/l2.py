@@ -57,9 +57,10 @@ class L2Cache:
         region = (block, offset, *runs)
         if (stamp := self._whole.get(region)) and (stamp & 1 or not write):
             self._lines_of_stamp.move_to_end(stamp)
-            if self._used_lines - self._used_at_stamp[stamp] < self._safe_lines * _SOON:
+            age, count = self._used_lines - self._used_at_stamp[stamp], self._lines_of_stamp[stamp]
+            if age < self._safe_lines * _SOON and age + count <= self._safe_lines:
                 return _NO_TRAFFIC
-            missed = self._missed(stamp, count := self._lines_of_stamp[stamp], count, self._resident_lines)
+            missed = self._missed(stamp, count, count, self._resident_lines)
             self._used_at_stamp[stamp] = self._used_lines
             return Traffic(0 if write else missed * self._line_bytes, 0)
         if block not in self._stamps:

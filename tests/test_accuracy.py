@@ -14,7 +14,7 @@ from cannsim_perf import InputError
 from cannsim_perf.study.accuracy import calibrate, fitting, predict
 from cannsim_perf.study.accuracy.scores import Point, scores
 from cannsim_perf.study.accuracy.surrogate import Surrogate
-from cannsim_perf.study.accuracy.tables import read_table
+from cannsim_perf.study.accuracy.tables import read_table, read_tables
 from hwmodels import chip_names, load_chip
 from hwmodels.bounds import BOUNDS, fittable
 
@@ -92,6 +92,7 @@ def test_tables_as_people_save_them(write, tmp_path, raw):
         ("910B2,relu,8x8,fp16,,cold,1,5", "found 8 cells, needs 7"),
         ("910B2,gelu,8x8,int8,,cold,1", "is int8, needs fp32"),
         ("910B2,softmax,8x8,fp16,dims=0,cold,1", "did you mean 'dim'"),
+        ('910B2,relu,"1,024x4,096",fp16,,cold,1', "shapes: found '1,024x4,096'"),
         ("910B2,add,8x8;3,fp16,,cold,1", "do not suit add"),
     ],
 )
@@ -154,6 +155,43 @@ def test_a_given_chip_stands_in_for_its_own_kind_or_else_for_all(write):
     assert [row.chip.name for row in read_table(table, load_chip("910B4"), None).rows] == ["910B4"] * 2
 
 
+def test_rows_of_other_or_unknown_chips_stay_so_while_any_table_has_the_given_one(write):
+    tables = [write("a.csv", CLEAN), write("b.csv", "chip,op,shapes,dtype\n910C,relu,8,fp16\nA100,relu,8,fp16\n")]
+    other, unknown = read_tables(tables, load_chip("910B2"), None)[1].rows
+    assert other.chip.name == "910C" and unknown.case is None and "no chip named 'A100'" in unknown.reason
+    alone = read_table(tables[1], load_chip("910B2"), None)
+    assert all(row.case and not row.reason for row in alone.rows) and "of 910C, A100" in alone.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "reason"),
+    [
+        ("m,k,n,shapes", "matmul,16,32,16,16x64;64x16", "is not m=16, k=32 and n=16"),
+        ("m,shapes", "gelu,16,8x8", "m: found 16, which gelu does not take"),
+        ("ranks,shapes", "gelu,8,8x8", "ranks: found 8"),
+        ("m,k,n,b_trans,with", "matmul,16,16,16,0,b_trans=true", "give it once"),
+        ("ranks,bytes", "all_gather,8,8", "at least 8 elements of fp16"),
+    ],
+)
+def test_cells_that_contradict_are_refused(write, header, row, reason):
+    assert reason in read_table(write("t.csv", f"chip,dtype,op,{header}\n910C,fp16,{row}\n"), None, None).rows[0].reason
+
+
+def test_unread_columns_may_be_short_or_twice_and_a_point_among_decimal_commas_is_refused(write):
+    rows = "".join(f"910B2;relu;8;fp16;{time}\n" for time in ("2,5", "0,000", "1.234"))
+    read = read_table(write("t.csv", f"chip;op;shapes;dtype;duration_us;Name;name\n{rows}"), None, None).rows
+    assert [(row.measured_us, row.reason) for row in read[:2]] == [(2.5, None), (None, None)]
+    assert "could be 1234" in read[2].reason
+
+
+def test_predict_keeps_the_byte_order_mark_and_replaces_only_its_own_plot(write, tmp_path):
+    prediction, theirs = predicted(write("t.csv", "\ufeff" + CLEAN)), write("p.png", "a photograph")
+    table, plot = predict.write(prediction, tmp_path / "p.csv", True)
+    assert table.read_bytes().startswith(b"\xef\xbb\xbfchip") and plot.name == "p~2.png"
+    predict.write(prediction, table, False)
+    assert not plot.exists() and theirs.read_text() == "a photograph"
+
+
 def test_errors_by_group():
     points = [Point("a", 10, 11), Point("a", 10, 7), Point("b", 100, 80)]
     found = {each.group: each[1:] for each in scores(points)}
@@ -212,7 +250,20 @@ def test_calibrate_keeps_to_bounds_and_names_figures_that_it_cannot_tell_apart(w
     outcome = calibrate.calibrate([read_table(table, chip, None)], chip, {}, pair, 1)
     ((left, reason),), (fitted,) = outcome.undetermined.items(), outcome.fitted
     assert {left, fitted.key} == set(pair) and reason == f"the rows cannot tell it from {fitted.key}"
+    assert fitted.absorbs == [left]
     assert fitted.value - fitted.before == pytest.approx(3 - chip[pair[0]], abs=0.02)
+
+
+def test_calibrate_finds_a_limit_that_no_row_of_the_original_comes_near(write):
+    rows, truth = [f"relu,{count}x4096,fp32" for count in range(8, 88, 8)], {"hbm.bandwidth_gb_s": 280}
+    two = write("two.yaml", "extends: 910B2\ncores: {count: 2}\nhbm: {bandwidth_gb_s: 800}")
+    table = synthetic(write, two, "op,shapes,dtype", rows, **truth)
+    chip = load_chip(two)
+    read = read_table(table, chip, None)
+    outcome = calibrate.calibrate([read], chip, {}, [*truth, "launch.kernel_start_us"], 1)
+    assert {each.key: each.value for each in outcome.fitted}["hbm.bandwidth_gb_s"] == pytest.approx(280, rel=0.03)
+    with pytest.raises(InputError, match="determine no figure"):
+        calibrate.calibrate([read], chip, {}, ["hccl.aiv_start_us"], 1)
 
 
 def test_held_out_rows_do_not_steer_the_fit(write):

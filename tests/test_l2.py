@@ -74,3 +74,10 @@ def test_strided_regions_fetch_each_line_they_touch_once(accesses):
         lines = {byte // LINE for start in starts for byte in range(start, start + burst)}
         assert cache.access("a", 1 << 17, offset, [*outer, (burst, 1)], False)[0] == LINE * len(lines - resident)
         resident |= lines
+
+
+def test_one_large_read_misses_as_its_pieces_do():
+    whole, pieces = (L2Cache(1000 * LINE, LINE, safe_share=0.8) for _ in range(2))
+    for _ in range(3):
+        fetched = touch(whole, "a", 900)[0], sum(touch(pieces, "a", 450, first=first)[0] for first in (0, 450))
+    assert fetched == pytest.approx((225, 225), abs=2)

@@ -83,7 +83,7 @@ def calibrate(
     from cannsim_perf.cli.terminal import line, table
     from cannsim_perf.errors import InputError
     from cannsim_perf.study.accuracy import calibrate as study
-    from cannsim_perf.study.accuracy.tables import read_table
+    from cannsim_perf.study.accuracy.tables import read_tables
     from hwmodels import load_chip
 
     chip, figures = _chip_and_figures(chip, settings)
@@ -91,9 +91,7 @@ def calibrate(
         raise InputError("calibrate needs --chip, the chip to start from")
     original = load_chip(chip)
     study.check_output(output, chip, tables)
-    outcome = study.calibrate(
-        [read_table(each, original, method) for each in tables], original, figures, fit or (), jobs
-    )
+    outcome = study.calibrate(read_tables(tables, original, method), original, figures, fit or (), jobs)
     written = study.write(outcome, chip, figures, tables, output)
     if json:
         print(json_format.dumps(outcome.to_dict(), indent=2))
@@ -104,13 +102,13 @@ def calibrate(
             key,
             f"{before:g}",
             f"{value:g}",
-            f"{doubt:.0f}%",
+            f"{doubt:.0f}%" + f", jointly with {', '.join(absorbs)}" * bool(absorbs),
             f"{low:g} to {high:g}" + ", reached" * (value in (low, high)),
         )
-        for key, before, value, doubt, (low, high) in outcome.fitted
+        for key, before, value, doubt, (low, high), absorbs in outcome.fitted
     ]
     if rows:
-        table(("figure", "before", "fitted", "standard error", "bounds"), rows, "lrrrl")
+        table(("figure", "before", "fitted", "standard error", "bounds"), rows, "lrrll")
     _show_errors(outcome.errors)
     if outcome.undetermined:
         line("The data does not determine these, which stay as they were", bold=True)

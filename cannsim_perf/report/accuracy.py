@@ -11,6 +11,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from cannsim_perf.report.files import PICTURE_MARK
+
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MOST_GROUPS = 18
 _BAND, _REACH_PERCENT = 0.1, 100
@@ -49,4 +51,4 @@ def plot_accuracy(points: Sequence[tuple[str, float, float]], title: str, path: 
             axis.set_minor_formatter(NullFormatter())
             axis.grid(alpha=0.3)
         figure.legend(loc="outside right upper", fontsize=9, markerscale=1.6)
-        figure.savefig(path, dpi=100, format="png")
+        figure.savefig(path, dpi=100, format="png", metadata=PICTURE_MARK)

@@ -17,6 +17,7 @@ from cannsim_perf.result import BandwidthRow, Comparison, Result, to_json
 
 # Lists what the last run wrote, so that the next removes its leftovers and nothing else.
 _MANIFEST = ".cannsim-perf-files"
+PICTURE_MARK = {"Software": "cannsim-perf"}
 
 
 def check_folder(out: Path) -> None:
@@ -73,6 +74,12 @@ def write_file(out: Path, write: Callable[[Path], object]) -> Path:
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror or error}") from None
     return out
+
+
+def is_our_picture(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return b"Software\0" + PICTURE_MARK["Software"].encode() in file.read(512)
+    return False
 
 
 def _unused(folder: Path, name: str, suffix: str) -> Path:

@@ -14,26 +14,26 @@ host_link:
   start_us: {value: 65, unit: us, source: MS, status: measured}
 links:
   card_gb_s: {value: 270, unit: GB/s, source: SHMEM (SIO), status: spec}
-  card_efficiency: {value: 0.42, unit: share, source: GUESS, status: assumed}
+  card_efficiency: {value: 0.434, unit: share, source: FIT (910C), status: fitted}
   super_node_efficiency: {value: 1, unit: share, source: GUESS (the rate is one that was reached), status: assumed}
-  card_latency_us: {value: 0.2, unit: us, source: MSM, status: assumed}
+  card_latency_us: {value: 0.137, unit: us, source: FIT (910C), status: fitted}
   node_gb_s: {value: 196, unit: GB/s, source: SHMEM (seven links), status: spec}
-  node_efficiency: {value: 0.85, unit: share, source: GUESS, status: assumed}
-  node_latency_us: {value: 1.3, unit: us, source: MATRIX, status: measured}
-  super_node_gb_s: {value: 157, unit: GB/s, source: MSM, status: assumed}
-  super_node_latency_us: {value: 6, unit: us, source: MATRIX, status: measured}
+  node_efficiency: {value: 0.948, unit: share, source: FIT (910C), status: fitted}
+  node_latency_us: {value: 1.17, unit: us, source: FIT (910C), status: fitted}
+  super_node_gb_s: {value: 180, unit: GB/s, source: FIT (910C), status: fitted}
+  super_node_latency_us: {value: 7.12, unit: us, source: FIT (910C), status: fitted}
   cluster_gb_s: {value: 24.5, unit: GB/s, source: MSM (RoCE), status: assumed}
   cluster_latency_us: {value: 5.5, unit: us, source: MSM, status: assumed}
 hccl:
   aicpu_start_us: {value: 10, unit: us, source: GUESS, status: assumed}
-  aicpu_step_us: {value: 4, unit: us, source: GUESS, status: assumed}
-  aicpu_expand_us: {value: 100, unit: us, source: GUESS, status: assumed}
-  aicpu_round_us: {value: 8, unit: us, source: GUESS, status: assumed}
-  aiv_start_us: {value: 2, unit: us, source: GUESS, status: assumed}
-  aiv_step_us: {value: 0.3, unit: us, source: GUESS, status: assumed}
-  aiv_flag_ns: {value: 160, unit: ns, source: GUESS, status: assumed}
-  aiv_window_kib: {value: 32, unit: KiB, source: GUESS, status: assumed}
-  reduce_efficiency: {value: 0.85, unit: share, source: GUESS, status: assumed}
+  aicpu_step_us: {value: 7.09, unit: us, source: FIT (910C), status: fitted}
+  aicpu_expand_us: {value: 114, unit: us, source: FIT (910C), status: fitted}
+  aicpu_round_us: {value: 5.94, unit: us, source: FIT (910C), status: fitted}
+  aiv_start_us: {value: 1.32, unit: us, source: FIT (910C), status: fitted}
+  aiv_step_us: {value: 1.35, unit: us, source: FIT (910C), status: fitted}
+  aiv_flag_ns: {value: 125, unit: ns, source: FIT (910C), status: fitted}
+  aiv_window_kib: {value: 33.8, unit: KiB, source: FIT (910C), status: fitted}
+  reduce_efficiency: {value: 0.835, unit: share, source: FIT (910C), status: fitted}
 moe:
-  start_us: {value: 35, unit: us, source: GUESS, status: assumed}
-  slot_ns: {value: 3000, unit: ns, source: GUESS, status: assumed}
+  start_us: {value: 44.2, unit: us, source: FIT (910C), status: fitted}
+  slot_ns: {value: 3340, unit: ns, source: FIT (910C), status: fitted}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cannsim_perf.comm.calls import COLLECTIVES
 from cannsim_perf.errors import InputError, suggest
 from cannsim_perf.report import files
 from cannsim_perf.study import pool
@@ -31,6 +32,7 @@ class Fitted(NamedTuple):
     value: float
     doubt_percent: float
     bounds: Bounds
+    absorbs: list[str]  # Undetermined figures that the rows cannot tell from it. Only their joint effect is known.
 
 
 @dataclass
@@ -71,6 +73,9 @@ def calibrate(
     """The tables were read with `chip`. `figures` are held at the given values, and `asked` are those to fit."""
     start, rows = chip.changed(figures), [row for table in tables for row in table.rows]
     keys = _keys(start, figures, asked)
+    if not asked and all(row.case.op in COLLECTIVES for row in rows if row.case and row.chip == chip):
+        # A slow link looks like slow memory, and such a fit would spoil every operator's time.
+        keys = [key for key in keys if key.startswith(("links.", "hccl."))]
     outcome = Calibration(chip, [], [note for table in tables for note in table.notes])
     if others := sum(row.chip not in (chip, None) for row in rows):
         outcome.notes.append(f"{others} rows are of other chips, and are left out")
@@ -88,16 +93,21 @@ def calibrate(
     for at, doubt in sorted(solution.doubts.items()):
         key, bounds = fit.keys[at], bounds_of(start, fit.keys[at])
         value = min(max(rounded(values[at]), bounds.low), bounds.high)
-        outcome.fitted.append(Fitted(key, start.figures[key].value, value, round(100 * doubt, 1), bounds))
+        absorbs = [fit.keys[other] for other, twin in solution.undetermined.items() if twin == at]
+        outcome.fitted.append(Fitted(key, start.figures[key].value, value, round(100 * doubt, 1), bounds, absorbs))
     for at, twin in solution.undetermined.items():
         reason = "the rows hardly depend on it" if twin is None else f"the rows cannot tell it from {fit.keys[twin]}"
         outcome.undetermined[fit.keys[at]] = reason
+    if not outcome.fitted:
+        reasons = "; ".join(f"{key}: {reason}" for key, reason in list(outcome.undetermined.items())[:4])
+        raise InputError(f"the rows determine no figure, so no chip is written ({reasons})")
     fitted = start.changed({each.key: each.value for each in outcome.fitted})
     sample = [training[at] for at in fit.sample]
     outcome.errors = [*_errors("fitted rows", sample, fitted, workers), *_errors("held out", held_out, fitted, workers)]
     if len(sample) < len(training):
         outcome.notes.append(f"the fit took a sample of {len(sample)} of its {len(training)} rows, to bound its time")
-    if outcome.errors[-1].median_percent > outcome.errors[-2].median_percent:
+    before, after = outcome.errors[-2:]
+    if after.median_percent > before.median_percent and after.p90_percent > before.p90_percent:
         outcome.notes.append(f"the held-out rows are no better than on {chip.name}; it may be the better chip to use")
     return outcome
 
@@ -162,6 +172,7 @@ def write(outcome: Calibration, original: str, figures: Mapping[str, Any], table
         f"name: {quoted(out.stem)}",
         f"sources:\n  CALIBRATION: {quoted(f'{source} on {held_out.rows} held-out rows')}",
     ]
+    lines += [f"# Note: {quoted(note)[1:-1]}" for note in outcome.notes]
     entries = {key: f"{outcome.chip.changed(figures).figures[key].value!r}" for key in figures}
     for each in outcome.fitted:
         unit = FIGURES[each.key].unit

@@ -65,17 +65,24 @@ class Cells:
 def case_of(cells: Cells, method: str) -> Case:
     """`method` is for an operator's row that names none."""
     op = canonical(cells.text("op"), [*operators(), *COLLECTIVES])
-    for key in _OF_OPERATORS[:-1] if op in COLLECTIVES else ("bytes", "mode"):
-        if key in cells:
+    sizes = () if op == "matmul" else ("m", "k", "n")
+    for key in _OF_OPERATORS[:-1] if op in COLLECTIVES else (*_OF_COLLECTIVES, *sizes):
+        if key in cells and (key, cells.text(key)) != ("ranks", "1"):
             raise InputError(f"{key}: found {cells.text(key)}, which {op} does not take")
     attributes = _attributes(cells.get("with"))
     if op in COLLECTIVES:
         return _collective(cells, op, attributes)
-    attributes |= {key: cells.truth(key) for key in ("a_trans", "b_trans") if key in cells}
-    if op == "matmul" and "shapes" not in cells:
+    for key in ("a_trans", "b_trans"):
+        if key in cells and attributes.setdefault(key, cells.truth(key)) != cells.truth(key):
+            raise InputError(f"{key}: found {cells.text(key)}, but {cells.text('with')} under with; give it once")
+    if op == "matmul" and ("shapes" not in cells or any(key in cells for key in "mkn")):
         m, k, n = (cells.count(key) for key in "mkn")
         shapes: list[Shape] = [(k, m) if attributes.get("a_trans") else (m, k)]
         shapes.append((n, k) if attributes.get("b_trans") else (k, n))
+        given = _shapes(cells, "shapes") if "shapes" in cells else shapes
+        if [each[-2:] for each in given[:2]] != shapes:
+            raise InputError(f"shapes: found '{cells.text('shapes')}', which is not m={m}, k={k} and n={n}")
+        shapes = given
     else:
         shapes = _shapes(cells, "shapes")
     inputs = _tensors(shapes, cells, "dtype")
@@ -95,6 +102,8 @@ def _collective(cells: Cells, op: str, attributes: dict[str, Any]) -> Case:
         raise InputError(f"op: a table cannot describe {op}; use a scenario")
     dtype = parse_dtype(cells.text("dtype"))
     *counts, own = hccl_test.buffers(op, cells.count("bytes", "B") // dtype.itemsize, ranks)
+    if max(counts) * dtype.itemsize > cells.count("bytes", "B"):
+        raise InputError(f"bytes: found {cells.text('bytes')}, needs at least {max(counts)} elements of {dtype.name}")
     source, out = (Tensor((count,), dtype) for count in counts)
     return Case(op, (source,), (out,), frozen(own | attributes), None, ranks, cells.get("mode") or None)
 
@@ -113,7 +122,8 @@ def _shapes(cells: Cells, key: str) -> list[Shape]:
     shapes = []
     for part in cells.text(key).split(";"):
         sizes = re.split(r"\s*[xX*\u00d7,]\s*", part.strip(" []()")) if part.strip() != "[]" else []
-        if not all(size.isdecimal() and len(size) < 19 for size in sizes):
+        grouped = "," in part and (re.search(r"[xX*\u00d7]", part) or re.search(r",0\d", part))  # As in 1,024x4,096.
+        if grouped or not all(size.isdecimal() and len(size) < 19 for size in sizes):
             raise InputError(f"{key}: found '{cells.text(key)}', needs shapes such as 2049x513;1x513")
         shapes.append(tuple(map(int, sizes)))
     return shapes

@@ -15,6 +15,7 @@ from hwmodels.chip import Chip
 
 EFFORT = 14_000_000  # In the units of `Timing.effort`.
 _PROBE = 0.1  # The share by which a variable is moved to find the slopes.
+_FLAT, _LEAPS, _MUCH_BETTER = 0.02, (1.4, 2), 0.7  # A relative slope, factors of a variable, and a ratio of losses.
 _MOST_STEPS, _MOST_PROBINGS = 6, 2
 _STALE, _SETTLED = 0.25, 0.004  # How far the variables have moved: since the slopes were taken, and in the last step.
 
@@ -63,6 +64,8 @@ class Fit:
     def run(self) -> Solution:
         """Gauss-Newton steps, each checked by simulation."""
         self.probe()
+        if self._leap():
+            self.probe()
         probed_at, probings = self.surrogate.variables, 1
         solution, share = self.solve(), 1.0
         for step in range(_MOST_STEPS):
@@ -83,6 +86,36 @@ class Fit:
         if any(self.surrogate.variables[each] != 1 for each in solution.undetermined):
             return solution
         return solution._replace(variables=self.surrogate.variables)
+
+    def _leap(self) -> bool:
+        """A rate that limits no row has no slope. Lower it until it does, and stay there if that fits much better."""
+        now = self.surrogate
+        flat = (np.abs(now.slopes_us) / now.times_us[:, None]).max(axis=0, initial=0) < _FLAT
+        moves = [
+            (at, factor)
+            for at in np.flatnonzero(flat & self._rates).tolist()
+            for factor in np.unique(np.minimum(_LEAPS, self._highs[at])).tolist()
+        ]
+        points = [np.where(np.arange(len(self.keys)) == at, factor, 1) for at, factor in moves]
+        read = [
+            [move for move, (at, _) in enumerate(moves) if self.keys[at] in each.timing.figures]
+            for each in self._observations
+        ]
+        times_us = np.tile(now.times_us, (len(moves), 1))
+        for row, own in enumerate(
+            self._times([[now.variables, *(points[at] for at in own)] for own in read], "limits") if moves else ()
+        ):
+            times_us[read[row], row] = own[1:]
+        losses = []
+        for (at, factor), point, own_us in zip(moves, points, times_us, strict=True):
+            slopes_us = now.slopes_us.copy()
+            slopes_us[:, at] = (own_us - now.times_us) / (factor - 1)
+            losses.append(Surrogate(point, own_us, slopes_us, *now[3:]).least_loss(self._lows, self._highs))
+        if not moves or min(losses) >= _MUCH_BETTER * now.least_loss(self._lows, self._highs):
+            return False
+        best = int(np.argmin(losses))
+        self.surrogate = now._replace(variables=points[best], times_us=times_us[best])
+        return True
 
     def probe(self) -> None:
         """Takes the slopes, each towards the slower side if there is room, where a limit begins to show."""

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +72,8 @@ def write(prediction: Prediction, out: Path, plots: bool) -> list[Path]:
     sheet, text = prediction.table.sheet, io.StringIO()
     kept = [at for at, key in enumerate(sheet.keys) if key not in ADDED_COLUMNS]
     added = ADDED_COLUMNS[: 1 + bool(prediction.skipped)]
-    comma = sheet.separator == ";" and not any("." in cell for line in sheet.lines for cell in line.cells)
+    points_seen = any("." in cell for line in sheet.lines for cell in line.cells)
+    comma = sheet.decimal_commas or (sheet.separator == ";" and not points_seen)
     writer = csv.writer(text, delimiter=sheet.separator, lineterminator="\n")
     writer.writerow([*(sheet.header[at] for at in kept), *added])
     for row, time_us in zip(prediction.table.rows, prediction.predicted_us, strict=True):
@@ -79,11 +81,20 @@ def write(prediction: Prediction, out: Path, plots: bool) -> list[Path]:
         shown = "" if time_us is None else str(time_us).replace(".", "," if comma else ".")
         surplus = [each for each in row.line.cells[len(sheet.header) :] if each.strip()]
         writer.writerow([*(cells[at] for at in kept), *(shown, row.reason or "")[: len(added)], *surplus])
-    written = [files.write_file(out, lambda path: path.write_text(text.getvalue(), "utf-8", newline=""))]
+    encoding, plot = "utf-8-sig" if sheet.marked else "utf-8", _plot_path(out)
+    written = [files.write_file(out, lambda path: path.write_text(text.getvalue(), encoding, newline=""))]
     if plots and (points := prediction.points):
         from cannsim_perf.report.accuracy import plot_accuracy
 
         whole = scores(points)[0]
         title = f"{sheet.path.name}: median error {whole.median_percent:.1f}%, 90th percentile {whole.p90_percent:.1f}%"
-        written.append(files.write_file(out.with_suffix(".png"), lambda path: plot_accuracy(points, title, path)))
+        written.append(files.write_file(plot, lambda path: plot_accuracy(points, title, path)))
+    else:
+        plot.unlink(missing_ok=True)  # It would show the numbers of an earlier run.
     return written
+
+
+def _plot_path(out: Path) -> Path:
+    """Never that of a picture that is not ours."""
+    names = itertools.chain([f"{out.stem}.png"], (f"{out.stem}~{copy}.png" for copy in itertools.count(2)))
+    return next(path for path in map(out.with_name, names) if not path.exists() or files.is_our_picture(path))

@@ -1,5 +1,6 @@
 """Reads a CSV file as people save it: any of three separators, title rows, empty rows and decimal commas."""
 
+import codecs
 import csv
 import io
 import re
@@ -25,6 +26,9 @@ class Sheet(NamedTuple):
     separator: str
     header: list[str]
     lines: list[Line]
+    header_line: int
+    decimal_commas: bool = False  # Some cell shows that the sheet has them.
+    marked: bool = False  # It began with a byte order mark, by which Excel knows the encoding.
 
     @property
     def keys(self) -> list[str]:
@@ -38,6 +42,8 @@ class Sheet(NamedTuple):
             return text.replace(".", "").replace(",", ".")
         if self.separator != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             raise ValueError(f"found '{text}', which could be {text.replace(',', '')} or {text.replace(',', '.')}")
+        if self.decimal_commas and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+            raise ValueError(f"found '{text}' among decimal commas, where it could be {text.replace('.', '')}")
         return re.sub(r"^([-+]?\d+),(?=\d)", r"\1.", text)
 
 
@@ -70,10 +76,13 @@ def read_sheet(path: Path, known: Collection[str]) -> Sheet:
             last = start + reader.line_num
     except csv.Error as error:
         raise InputError(f"{path}:{last + 1}: not valid CSV: {error}; look for an unpaired quote") from None
-    sheet = Sheet(path, separator, lines[0].cells, lines[1:])
-    for key in sheet.keys:
-        if key in known and sheet.keys.count(key) > 1:
-            raise InputError(f"{path}:{start + 1}: the column {key} is given twice")
+    sheet = Sheet(path, separator, lines[0].cells, lines[1:], header_line=start + 1)
+    times = [at for at, key in enumerate(sheet.keys) if "duration" in key]
+    durations = (line.cells[at].strip() for line in sheet.lines for at in times if at < len(line.cells))
+    with path.open("rb") as file:
+        marked = file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    commas = separator != "," and any(re.fullmatch(r"\d+,(\d{1,2}|\d{4,})", each) for each in durations)
+    sheet = sheet._replace(decimal_commas=commas, marked=marked)
     if not sheet.lines:
         raise InputError(f"{path}:{start + 1}: found a header, and no row below it")
     return sheet

@@ -47,6 +47,11 @@ class Surrogate(NamedTuple):
         now, new = (np.log(each / self.measured_us) for each in (self.times_us, times_us))
         return bool(self.weights @ (np.log1p((new / _scale(now)) ** 2) - np.log1p((now / _scale(now)) ** 2)) < 0)
 
+    def least_loss(self, lows: Array, highs: Array) -> float:
+        """At a fixed scale, so that two surrogates can be compared."""
+        errors = np.log(self._at(self._best(list(range(len(self.variables))), lows, highs)) / self.measured_us)
+        return float(self.weights @ np.log1p((errors / _LEAST_SCALE) ** 2) + 1e-3 * self.weights.sum())
+
     def solve(self, lows: Array, highs: Array) -> Solution:
         free = list(range(len(self.variables)))
         slopes, noise = self._local(self._best(free, lows, highs))

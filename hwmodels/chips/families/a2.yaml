@@ -16,7 +16,7 @@ vector:
   unary_cycles: {value: 1, unit: cycles, source: PTO (910B3), status: measured}
   div_cycles: {value: 4, unit: cycles, source: PTO (910B3), status: measured}
   exp_cycles: {value: 2, unit: cycles, source: PTO (910B3), status: measured}
-  reduce_cycles: {value: 7, unit: cycles, source: PTO, status: assumed}
+  reduce_cycles: {value: 10.1, unit: cycles, source: FIT (910B2), status: fitted}
 l1_to_l0a:
   bytes_per_cycle: {value: 256, unit: B/cycle, source: DEVKIT, status: spec}
   start_cycles: {value: 28, unit: cycles, source: DEVKIT, status: spec}
@@ -36,28 +36,28 @@ l0c_to_gm:
   rate_gb_s: {value: 200, unit: GiB/s, source: KPP (910B1), status: measured}
   latency_ns: {value: 46, unit: ns, source: KPP (time of 1 KiB), status: measured}
 gm:
-  ragged_burst_ns: {value: 25, unit: ns, source: GUESS, status: assumed}
+  ragged_burst_ns: {value: 34.2, unit: ns, source: FIT (910B2), status: fitted}
   bank_conflict_share: {value: 0.3, unit: share, source: GUESS, status: assumed}
   granule_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 8, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
 l2:
-  safe_share: {value: 0.757, unit: share, source: FIT (910B2), status: fitted}
+  safe_share: {value: 0.81, unit: share, source: FIT (910B2), status: fitted}
   write_gb_s: {value: 3500, unit: GB/s, source: VG, status: measured}
-  fill_cost: {value: 1.99, unit: reads, source: FIT (910B2), status: fitted}
+  fill_cost: {value: 1.65, unit: reads, source: FIT (910B2), status: fitted}
   capacity_mib: {value: 192, unit: MiB, source: INI, status: spec}
-  bandwidth_gb_s: {value: 3940, unit: GB/s, source: FIT (910B2), status: fitted}
+  bandwidth_gb_s: {value: 3830, unit: GB/s, source: FIT (910B2), status: fitted}
 hbm:
   capacity_gib: {value: 64, unit: GiB, source: INI, status: spec}
   bandwidth_gb_s: {value: 1290, unit: GB/s, source: FIT (910B2), status: fitted}
-  core_rate_gb_s: {value: 143, unit: GB/s, source: FIT (910B2), status: fitted}
+  core_rate_gb_s: {value: 149, unit: GB/s, source: FIT (910B2), status: fitted}
   miss_latency_ns: {value: 110, unit: ns, source: VG (231 less 121), status: measured}
 sync:
   cross_core_flag_ns: {value: 573, unit: ns, source: MS, status: measured}
   all_core_flag_ns: {value: 1037, unit: ns, source: MS (all vector cores), status: measured}
 launch:
   phase_setup_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
-  cube_setup_us: {value: 3.0, unit: us, source: FIT (910B2), status: fitted}
-  rows_setup_us: {value: 6, unit: us, source: GUESS, status: assumed}
+  cube_setup_us: {value: 2.83, unit: us, source: FIT (910B2), status: fitted}
+  rows_setup_us: {value: 5.27, unit: us, source: FIT (910B2), status: fitted}
   task_gap_us: {value: 0.94, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.7, unit: us, source: MS (minimal kernel), status: measured}
   block_ns: {value: 15, unit: ns, source: PRACTICE (950), status: assumed}

@@ -14,7 +14,7 @@ cube:
   fp32_macs_per_cycle: {value: 256, unit: MAC/cycle, source: DEVKIT, status: spec}
   fp8_macs_per_cycle: {value: 8192, unit: MAC/cycle, source: DEVKIT, status: spec}
 vector:
-  fused_share: {value: 0.613, unit: share, source: FIT (950PR), status: fitted}
+  fused_share: {value: 0.44, unit: share, source: FIT (950PR), status: fitted}
   start_cycles: {value: 35, unit: cycles, source: PTO (23 to start and 12 to drain), status: assumed}
   ragged_cycles: {value: 0, unit: cycles, source: GUESS, status: assumed}
   binary_cycles: {value: 1, unit: cycles, source: DEVKIT, status: spec}
@@ -32,7 +32,7 @@ l0c_to_ub:
   bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT (to each UB), status: spec}
   start_cycles: {value: 26, unit: cycles, source: DEVKIT, status: spec}
 gm_to_l1:
-  rate_gb_s: {value: 186, unit: GiB/s, source: KPP, status: assumed}
+  rate_gb_s: {value: 135, unit: GB/s, source: FIT (950PR), status: fitted}
   latency_ns: {value: 84, unit: ns, source: KPP (time of 1 KiB), status: assumed}
 gm_to_ub:
   rate_gb_s: {value: 94, unit: GiB/s, source: KPP, status: assumed}
@@ -41,12 +41,12 @@ ub_to_gm:
   rate_gb_s: {value: 73, unit: GiB/s, source: KPP, status: assumed}
   latency_ns: {value: 167, unit: ns, source: KPP (time of 1 KiB), status: assumed}
 l0c_to_gm:
-  rate_gb_s: {value: 102, unit: GB/s, source: FIT (950PR), status: fitted}
+  rate_gb_s: {value: 104, unit: GB/s, source: FIT (950PR), status: fitted}
   latency_ns: {value: 82, unit: ns, source: KPP (time of 1 KiB), status: assumed}
 fix:
-  unaligned_gb_s: {value: 42.7, unit: GB/s, source: FIT (950PR), status: fitted}
+  unaligned_gb_s: {value: 43, unit: GB/s, source: FIT (950PR), status: fitted}
 gm:
-  ragged_burst_ns: {value: 3.71, unit: ns, source: FIT (950PR), status: fitted}
+  ragged_burst_ns: {value: 2.13, unit: ns, source: FIT (950PR), status: fitted}
   bank_conflict_share: {value: 0, unit: share, source: GUESS, status: assumed}
   granule_bytes: {value: 128, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 22, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
@@ -67,7 +67,7 @@ sync:
 launch:
   phase_setup_us: {value: 0, unit: us, source: GUESS, status: assumed}
   cube_setup_us: {value: 0.5, unit: us, source: FIT (950PR), status: fitted}
-  rows_setup_us: {value: 0.5, unit: us, source: FIT (950PR), status: fitted}
+  rows_setup_us: {value: 1.05, unit: us, source: FIT (950PR), status: fitted}
   task_gap_us: {value: 0.84, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.2, unit: us, source: PRACTICE (empty kernel), status: measured}
   block_ns: {value: 15, unit: ns, source: PRACTICE (empty kernels), status: fitted}
@@ -93,7 +93,7 @@ ub_to_l1:
   bytes_per_cycle: {value: 128, unit: B/cycle, source: DEVKIT, status: spec}
   start_cycles: {value: 30, unit: cycles, source: GUESS, status: assumed}
 links:
-  node_gb_s: {value: 40.8, unit: GB/s, source: FIT (950PR), status: fitted}
+  node_gb_s: {value: 40.9, unit: GB/s, source: FIT (950PR), status: fitted}
   node_latency_us: {value: 0.75, unit: us, source: MSM (half the round trip), status: assumed}
   cluster_gb_s: {value: 224, unit: GB/s, source: GUESS (four ports), status: assumed}
   cluster_latency_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
@@ -105,5 +105,5 @@ hccl:
   ccu_reduce_gb_s: {value: 160, unit: GB/s, source: HCCL, status: assumed}
   ccu_engines: {value: 2, unit: engines, source: GUESS, status: assumed}
 moe:
-  start_us: {value: 6.28, unit: us, source: FIT (950PR), status: fitted}
+  start_us: {value: 6.58, unit: us, source: FIT (950PR), status: fitted}
   slot_ns: {value: 200, unit: ns, source: GUESS, status: assumed}
