@@ -85,7 +85,7 @@ def cause(each: Checked) -> str:
     elif (cells["op"], cells["ranks"]) == ("all_gather", "16") and 8 << 20 < int(cells["bytes"]) < 32 << 20:
         return "HCCL stays in AIV mode beyond the limit in its source"
     elif cells["ranks"] == "32":
-        return "two nodes, where HCCL has other kernels and pipelines its levels"
+        return "two nodes, where HCCL has kernels of its own and pipelines its levels"
     elif row.duration_us > 90 and int(cells["bytes"]) < 48 << 20:
         return "just above the fallback, where the AICPU's expansion sets the time"
     elif row.duration_us < 16:

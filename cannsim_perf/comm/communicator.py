@@ -238,9 +238,10 @@ class Group:
 
     def _schedule(self, ordered: list[Call], choice: Choice) -> list[schedule.Round]:
         pulls = choice.engine == "aiv" and ordered[0].kind == "all_to_all_v"
-        key = (*ordered, choice.composition.name, pulls)
+        key = (*ordered, choice.composition.name, pulls, choice.acknowledges)
         if key not in self._schedules:
-            self._schedules[key] = schedule.build(ordered, choice.composition, self._stage_bytes, pulls)
+            rounds = schedule.build(ordered, choice.composition, self._stage_bytes, pulls)
+            self._schedules[key] = schedule.acknowledged(rounds) if choice.acknowledges and not pulls else rounds
         return self._schedules[key]
 
     def _expand_on_host(self, name: str, call: Call, choice: Choice) -> None:

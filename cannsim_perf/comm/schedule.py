@@ -61,6 +61,12 @@ def build(calls: Sequence[Call], composition: Composition, stage_bytes: int, pul
     return [moves for moves in rounds if moves]
 
 
+def acknowledged(rounds: list[Round]) -> list[Round]:
+    """After each round between ranks, the receivers tell the senders that they are done."""
+    answers = ([Move(m.receiver, m.sender, ()) for m in moves if m.sender != m.receiver] for moves in rounds)
+    return [moves for pair in zip(rounds, answers, strict=True) for moves in pair if moves]
+
+
 def spoils_its_input(rounds: list[Round], shifts: Mapping[int, int], itemsize: int) -> int | None:
     """A rank that would read input which it has overwritten. A shift is how many bytes its output lies after that."""
     written: dict[int, list[tuple[int, int]]] = {rank: [] for rank in shifts}

@@ -28,6 +28,7 @@ class Choice(NamedTuple):
     mode: str
     composition: Composition
     fallback: str | None
+    acknowledges: bool  # The 910C's AIV kernels for several nodes have no ping-pong buffers, and free theirs by flags.
 
     @property
     def engine(self) -> str:
@@ -64,7 +65,7 @@ class Selector:
             asked = self._settings.algorithm(call.kind, 1)
             if asked and ALGORITHMS[asked] not in composition.algorithms:
                 reasons.append(f"HCCL_ALGO: {asked} is not used for {call.kind} in {mode} mode")
-        return Choice(mode, composition, "; ".join(reasons) or None)
+        return Choice(mode, composition, "; ".join(reasons) or None, (self._chip.family, mode) == ("a3", "AIV") and not self._one_server)
 
     def _obstacle(self, mode: str, call: Call, in_place: bool) -> str | None:
         family, p, n, kind = self._chip.family, self._ranks, call.largest_bytes, call.kind.removesuffix("_v")

@@ -16,24 +16,24 @@ links:
   card_gb_s: {value: 270, unit: GB/s, source: SHMEM (SIO), status: spec}
   card_efficiency: {value: 0.434, unit: share, source: FIT (910C), status: fitted}
   super_node_efficiency: {value: 1, unit: share, source: GUESS (the rate is one that was reached), status: assumed}
-  card_latency_us: {value: 0.137, unit: us, source: FIT (910C), status: fitted}
+  card_latency_us: {value: 0.0991, unit: us, source: FIT (910C), status: fitted}
   node_gb_s: {value: 196, unit: GB/s, source: SHMEM (seven links), status: spec}
-  node_efficiency: {value: 0.948, unit: share, source: FIT (910C), status: fitted}
-  node_latency_us: {value: 1.17, unit: us, source: FIT (910C), status: fitted}
-  super_node_gb_s: {value: 180, unit: GB/s, source: FIT (910C), status: fitted}
-  super_node_latency_us: {value: 7.12, unit: us, source: FIT (910C), status: fitted}
+  node_efficiency: {value: 0.924, unit: share, source: FIT (910C), status: fitted}
+  node_latency_us: {value: 1.05, unit: us, source: FIT (910C), status: fitted}
+  super_node_gb_s: {value: 161, unit: GB/s, source: FIT (910C), status: fitted}
+  super_node_latency_us: {value: 1.13, unit: us, source: FIT (910C), status: fitted}
   cluster_gb_s: {value: 24.5, unit: GB/s, source: MSM (RoCE), status: assumed}
   cluster_latency_us: {value: 5.5, unit: us, source: MSM, status: assumed}
 hccl:
-  aicpu_start_us: {value: 10, unit: us, source: GUESS, status: assumed}
-  aicpu_step_us: {value: 7.09, unit: us, source: FIT (910C), status: fitted}
-  aicpu_expand_us: {value: 114, unit: us, source: FIT (910C), status: fitted}
-  aicpu_round_us: {value: 5.94, unit: us, source: FIT (910C), status: fitted}
-  aiv_start_us: {value: 1.32, unit: us, source: FIT (910C), status: fitted}
-  aiv_step_us: {value: 1.35, unit: us, source: FIT (910C), status: fitted}
-  aiv_flag_ns: {value: 125, unit: ns, source: FIT (910C), status: fitted}
-  aiv_window_kib: {value: 33.8, unit: KiB, source: FIT (910C), status: fitted}
-  reduce_efficiency: {value: 0.835, unit: share, source: FIT (910C), status: fitted}
+  aicpu_start_us: {value: 10, unit: us, source: START, status: assumed}
+  aicpu_step_us: {value: 6.79, unit: us, source: FIT (910C), status: fitted}
+  aicpu_expand_us: {value: 113, unit: us, source: FIT (910C), status: fitted}
+  aicpu_round_us: {value: 5.37, unit: us, source: FIT (910C), status: fitted}
+  aiv_start_us: {value: 1.1, unit: us, source: FIT (910C), status: fitted}
+  aiv_step_us: {value: 1.62, unit: us, source: FIT (910C), status: fitted}
+  aiv_flag_ns: {value: 124, unit: ns, source: FIT (910C), status: fitted}
+  aiv_window_kib: {value: 30.9, unit: KiB, source: FIT (910C), status: fitted}
+  reduce_efficiency: {value: 0.827, unit: share, source: FIT (910C), status: fitted}
 moe:
-  start_us: {value: 44.2, unit: us, source: FIT (910C), status: fitted}
-  slot_ns: {value: 3340, unit: ns, source: FIT (910C), status: fitted}
+  start_us: {value: 47.3, unit: us, source: FIT (910C), status: fitted}
+  slot_ns: {value: 3400, unit: ns, source: FIT (910C), status: fitted}

@@ -37,7 +37,7 @@ l0c_to_gm:
   latency_ns: {value: 46, unit: ns, source: KPP (time of 1 KiB), status: measured}
 gm:
   ragged_burst_ns: {value: 34.2, unit: ns, source: FIT (910B2), status: fitted}
-  bank_conflict_share: {value: 0.3, unit: share, source: GUESS, status: assumed}
+  bank_conflict_share: {value: 0.3, unit: share, source: START, status: assumed}
   granule_bytes: {value: 512, unit: B, source: PRACTICE, status: spec}
   transfer_gap_ns: {value: 8, unit: ns, source: PRACTICE (from copies of 128 B), status: fitted}
 l2:
@@ -55,7 +55,7 @@ sync:
   cross_core_flag_ns: {value: 573, unit: ns, source: MS, status: measured}
   all_core_flag_ns: {value: 1037, unit: ns, source: MS (all vector cores), status: measured}
 launch:
-  phase_setup_us: {value: 1.5, unit: us, source: GUESS, status: assumed}
+  phase_setup_us: {value: 1.5, unit: us, source: START, status: assumed}
   cube_setup_us: {value: 2.83, unit: us, source: FIT (910B2), status: fitted}
   rows_setup_us: {value: 5.27, unit: us, source: FIT (910B2), status: fitted}
   task_gap_us: {value: 0.94, unit: us, source: MS, status: measured}
@@ -82,7 +82,7 @@ links:
   cluster_gb_s: {value: 25, unit: GB/s, source: SHMEM (RoCE), status: spec}
   cluster_latency_us: {value: 1.5, unit: us, source: MSM, status: assumed}
 hccl:
-  aiv_flag_ns: {value: 160, unit: ns, source: GUESS, status: assumed}
+  aiv_flag_ns: {value: 160, unit: ns, source: START, status: assumed}
 moe:
-  start_us: {value: 35, unit: us, source: GUESS, status: assumed}
-  slot_ns: {value: 3000, unit: ns, source: GUESS, status: assumed}
+  start_us: {value: 35, unit: us, source: START, status: assumed}
+  slot_ns: {value: 3000, unit: ns, source: START, status: assumed}

@@ -66,7 +66,7 @@ sync:
   one_to_one_flag_ns: {value: 149, unit: ns, source: MS (mode 2), status: assumed}
 launch:
   phase_setup_us: {value: 0, unit: us, source: GUESS, status: assumed}
-  cube_setup_us: {value: 0.5, unit: us, source: FIT (950PR), status: fitted}
+  cube_setup_us: {value: 0.5, unit: us, source: START, status: assumed}
   rows_setup_us: {value: 1.05, unit: us, source: FIT (950PR), status: fitted}
   task_gap_us: {value: 0.84, unit: us, source: MS, status: measured}
   kernel_start_us: {value: 1.2, unit: us, source: PRACTICE (empty kernel), status: measured}

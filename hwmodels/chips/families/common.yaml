@@ -20,6 +20,7 @@ sources:
   MATRIX: arXiv:2506.12708v2, taken second-hand; its later version drops the figures
   OPS: hicann/ops-nn, the tiling of MatMulV3
   FIT: this simulator, fitted to published latencies as reports/accuracy.md describes
+  START: chosen with those latencies in view, but not determined by a fit for this chip
   GUESS: no published figure
 
 buffers:
@@ -69,12 +70,12 @@ hccl:
   host_start_us: {value: 2, unit: us, source: HCCL (one task), status: assumed}
   host_step_us: {value: 4, unit: us, source: HCCL (two tasks), status: assumed}
   host_expand_us: {value: 3, unit: us, source: GUESS, status: assumed}
-  aicpu_start_us: {value: 10, unit: us, source: GUESS, status: assumed}
+  aicpu_start_us: {value: 10, unit: us, source: START, status: assumed}
   aicpu_step_us: {value: 4, unit: us, source: HCCL (two tasks), status: assumed}
-  aicpu_expand_us: {value: 100, unit: us, source: GUESS, status: assumed}
-  aicpu_round_us: {value: 8, unit: us, source: GUESS, status: assumed}
-  aiv_window_kib: {value: 32, unit: KiB, source: GUESS, status: assumed}
-  aiv_start_us: {value: 2, unit: us, source: GUESS, status: assumed}
+  aicpu_expand_us: {value: 100, unit: us, source: START, status: assumed}
+  aicpu_round_us: {value: 8, unit: us, source: START, status: assumed}
+  aiv_window_kib: {value: 32, unit: KiB, source: START, status: assumed}
+  aiv_start_us: {value: 2, unit: us, source: START, status: assumed}
   aiv_step_us: {value: 0.3, unit: us, source: HCCL (one task), status: assumed}
   copy_gb_s: {value: 750, unit: GB/s, source: HCCL, status: assumed}
   reduce_gb_s: {value: 483, unit: GB/s, source: HCCL, status: assumed}
