@@ -86,6 +86,36 @@ class MoeResult:
         return f"the straggler is rank {self.straggler}, by {self.lag_us:,.1f} us: {self.cause}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class CauseTime:
+    """How much of the critical path has one cause. `bound` is the verdict that it counts towards, if any."""
+
+    cause: str
+    bound: str | None
+    time_us: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipeTime:
+    """Of one kind of pipe, summed over the `lanes` that were used. `waiting_us` is by what it waited for."""
+
+    pipe: str
+    lanes: int
+    busy_us: float
+    waiting_us: dict[str, float] = field(hash=False)
+    idle_us: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhatIf:
+    """The latency with one resource twice as fast, which the `settings` reproduce."""
+
+    resource: str
+    latency_us: float
+    gain: float
+    settings: dict[str, float] = field(hash=False)
+
+
 class BandwidthRow(NamedTuple):
     """One size of `hccl-test`."""
 
@@ -120,6 +150,11 @@ class Result:
     moe: list[MoeResult]
     folded: dict[str, int]
     assumed_figures: list[str]
+    bound: str | None = None
+    verdict: str | None = None
+    critical_path: list[CauseTime] = field(default_factory=list)
+    pipes: list[PipeTime] = field(default_factory=list)
+    what_if: list[WhatIf] = field(default_factory=list)
     output_sha256: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict, repr=False, compare=False, metadata=_NOT_STORED)
     files: list[Path] = field(default_factory=list, compare=False, metadata=_NOT_STORED)
@@ -141,6 +176,7 @@ class Comparison:
 
     key: str
     runs: list[Result]
+    differences: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list, compare=False)
 
     @property
@@ -158,6 +194,7 @@ class Comparison:
             "format": FORMAT_VERSION,
             "key": self.key,
             "outputs_identical": self.outputs_identical,
+            "differences": self.differences,
             "runs": [run.to_dict() for run in self.runs],
         }
 

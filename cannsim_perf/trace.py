@@ -2,7 +2,10 @@
 
 from array import array
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 PS_PER_US = 1_000_000
 PIPES = ("M", "V", "S", "MTE1", "MTE2", "MTE3", "FIX")
@@ -21,12 +24,18 @@ def _column() -> "array[int]":
     return array("q")
 
 
+def column(values: Any) -> NDArray[np.int64]:
+    """A view, which must be gone before its track grows again."""
+    return np.frombuffer(values, np.int64)
+
+
 @dataclass
 class Track:
     """One lane of the timeline. Its events do not overlap and are in time order.
 
     `wait_ps` is how long an event stood waiting for another track before it began, and `cause` is
-    that track's number. `task` numbers the stream task that the event is part of.
+    that track's number. `task` is the position in `Trace.tasks` of the task that the event is part of; on a host or a
+    stream, it numbers the submission instead.
     """
 
     number: int
@@ -41,17 +50,75 @@ class Track:
     label: "array[int]" = field(default_factory=_column)
     task: "array[int]" = field(default_factory=_column)
 
-    def add(self, start_ps: int, end_ps: int, label: int, task: int = NOBODY, wait_ps: int = 0) -> None:
+    def add(
+        self, start_ps: int, end_ps: int, label: int, task: int = NOBODY, wait_ps: int = 0, cause: int = NOBODY
+    ) -> None:
         self.start_ps.append(start_ps)
         self.end_ps.append(end_ps)
         self.wait_ps.append(wait_ps)
-        self.cause.append(NOBODY)
+        self.cause.append(cause)
         self.label.append(label)
         self.task.append(task)
 
     def clear(self) -> None:
-        for column in (self.start_ps, self.end_ps, self.wait_ps, self.cause, self.label, self.task):
-            del column[:]
+        for each in (self.start_ps, self.end_ps, self.wait_ps, self.cause, self.label, self.task):
+            del each[:]
+
+
+def pipe_kind(track: Track) -> str:
+    """Such as `AIV MTE2`. Cube and vector cores both have S and MTE2, and a mean over both would describe neither."""
+    return f"{track.name[:3]} {track.name.split()[-1]}"
+
+
+class About(NamedTuple):
+    """What a task is: an operator or a kernel, and the shapes and dtypes of its tensors, as far as they are known."""
+
+    op: str = ""
+    inputs: tuple[tuple[tuple[int, ...], str], ...] = ()
+    outputs: tuple[tuple[tuple[int, ...], str], ...] = ()
+
+
+@dataclass(slots=True)
+class TaskRecord:
+    """One execution of a task. Its stream fetched it as the task `follows` ended, or else as `host` submitted it."""
+
+    number: int = NOBODY
+    rank: int = 0
+    track: int = NOBODY
+    label: int = NOBODY
+    about: About = field(default_factory=About)
+    follows: int = NOBODY
+    host: int = NOBODY
+    fetched_ps: int = 0
+    start_ps: int = 0
+    end_ps: int = NOBODY
+    cores: str = ""  # As msprof names its task types.
+    blocks: int = 0
+    phases_ps: list[int] = field(default_factory=list)  # When its blocks began to ask for cores.
+    arrivals: list[tuple[int, int]] = field(
+        default_factory=list
+    )  # For each collective: when, and which task, came last.
+    hbm_bytes: int = 0
+    cube_flops: int = 0
+    vector_flops: int = 0
+    buffer_bytes: dict[str, int] = field(default_factory=dict)  # The highest address in use, on any core.
+
+
+class Segment(NamedTuple):
+    """A piece of the critical path."""
+
+    start_ps: int
+    end_ps: int
+    cause: str
+    track: int
+
+
+class Flow(NamedTuple):
+    """The bytes that a kind of resource of rank 0 had carried at some times, and its rate."""
+
+    bytes_per_ps: float
+    times_ps: list[int]
+    carried_bytes: list[float]
 
 
 class Fold(NamedTuple):
@@ -68,6 +135,13 @@ class Trace:
         self.tracks: list[Track] = []
         self.labels: list[Label] = []
         self.folds: list[Fold] = []
+        self.tasks: list[TaskRecord] = []
+        self.path: list[Segment] = []
+        self.flows: dict[str, Flow] = {}
+        self.delays_ps: dict[str, list[int]] = {}  # Of the chip's flags, and between the AICPU and a core.
+        self.capacities: dict[str, float] = {}  # Of the chip: its buffers in bytes, and its peak rates by picosecond.
+        self.host = NOBODY  # The track of the latest call of any host.
+        self.end_ps = 0  # The last completion.
         self.complete = True  # Otherwise events are dropped once they are added up.
         self.origin_ps = 0  # The first submission, which reports show as time zero.
         self._track_numbers: dict[tuple[int, str, str], int] = {}
@@ -85,6 +159,12 @@ class Trace:
         if number == len(self.labels):
             self.labels.append(label)
         return number
+
+    def task(self, record: TaskRecord) -> TaskRecord:
+        if self.complete:
+            record.number = len(self.tasks)
+            self.tasks.append(record)
+        return record
 
     def fold(self, rank: int, start_ps: int, end_ps: int, what: str) -> None:
         if self.complete:

@@ -27,6 +27,7 @@ class Network:
     def __init__(self, chip: Chip, topology: Topology) -> None:
         self.topology = topology
         self.links: dict[str, Link] = {}
+        self.leaving: dict[int | str, list[Link]] = {}  # By sender.
         self._chip = chip
         self._paths: dict[tuple[int, int], Path] = {}
         self._spans = list(itertools.accumulate((level.size for level in topology.levels), operator.mul, initial=1))
@@ -87,6 +88,7 @@ class Network:
             self.links[name] = self._by_ends[key] = Link(
                 name, self._value(level.rate_gb_s) / 1e3 / factor, level.name, ends[0]
             )
+            self.leaving.setdefault(source, []).append(self.links[name])
         return self._by_ends[key]
 
     def _value(self, given: float | str) -> float:

@@ -14,6 +14,7 @@ import simpy
 
 from hwmodels import filling
 from hwmodels.engine import Engine
+from hwmodels.meter import Meter
 
 _WIDE = 40  # Resources on a route, beyond which arrays solve faster than dictionaries.
 
@@ -25,7 +26,15 @@ class Bandwidth:
         self.name = name
         self.bytes_per_ps = bytes_per_ps
         self.moved_bytes = 0.0
-        self.groups: dict[_Group, None] = {}
+        self.groups: dict[_Group, float] = {}  # With each one's weight here.
+
+    def carried_bytes(self, now_ps: int) -> float:
+        """`moved_bytes` counts a transfer as it starts. This leaves out what is yet to move."""
+        left = 0.0
+        for group, weight in self.groups.items():
+            served = group.served + group.rate * (now_ps - group.since_ps)
+            left += weight * sum([max(0, flow[0] - served) for flow in group.flows])
+        return self.moved_bytes - left
 
 
 class Route(NamedTuple):
@@ -56,6 +65,7 @@ class _Group:
 
 class FairShare:
     def __init__(self, engine: Engine) -> None:
+        self.meter = Meter()
         self._engine = engine
         self._groups: dict[Route, _Group] = {}
         self._starts: list[tuple[int, int, Route, float, simpy.Event]] = []
@@ -82,6 +92,8 @@ class FairShare:
 
     def _settle(self, _alarm: simpy.Event) -> None:
         now = heapq.heappop(self._alarms)
+        if now >= self.meter.due_ps:
+            self.meter.sample(now)
         starts, finishes = self._starts, self._finishes
         changed: dict[_Group, None] = {}
         while finishes and finishes[0][0] <= now:
@@ -112,8 +124,8 @@ class FairShare:
     def _open(self, route: Route, now_ps: int) -> _Group:
         group = self._groups[route] = _Group(route, now_ps)
         self._wide += len(route.loads) > _WIDE
-        for resource, _ in route.loads:
-            resource.groups[group] = None
+        for resource, weight in route.loads:
+            resource.groups[group] = weight
         return group
 
     def _reschedule(self, changed: dict[_Group, None], now: int) -> None:
@@ -185,7 +197,7 @@ def _fair_rates(groups: list[_Group]) -> dict[_Group, float]:
         stopping: Iterable[_Group] = [group for group in groups if group.cap <= level]
         if not stopping:
             # Like links fill together. Taking them one at a time would be quadratic in the ranks.
-            stopping = held = dict[_Group, None]()
+            stopping = held = dict[_Group, float]()
             for resource, load in demand.items():
                 if load > 1e-9 and room[resource] <= level * load * (1 + 1e-12):
                     held.update(resource.groups)

@@ -24,7 +24,7 @@ from cannsim_perf.dtypes import UINT8
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang.reference import Expected
 from cannsim_perf.result import CollectiveResult
-from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import time_ps
@@ -57,6 +57,7 @@ class _Meeting:
         self.reference = Reference(self.calls)
         self.clocks: dict[int, Clock] = {}
         self.left = len(ranks)
+        self.last_arrival = (0, 0)  # When, and which task.
         self.notes: dict[Hashable, Any] = {}
 
     @cached_property
@@ -177,7 +178,14 @@ class Group:
             for region, parts, write in ((source, call.reads(rank), False), (out, call.writes(rank), True))
             if region
         ]
-        work = Work(name, "collective", run, touches, partial=True)
+        work = Work(
+            name,
+            "collective",
+            run,
+            touches,
+            partial=True,
+            about=about(call.kind, filter(None, [source]), filter(None, [out])),
+        )
         work.enqueue = lambda site: tickets.append(self._join(rank, call, shift, name, site))
         if own_choice.engine == "host":
             work.prepare = lambda: self._expand_on_host(name, call, own_choice)
@@ -257,6 +265,7 @@ class Group:
         if turn.after is not None:
             yield turn.after
         meeting.states[place] = ""
+        meeting.last_arrival = (self.runtime.world.engine.now_ps, member.usage.task)
         choice, execution = yield meeting.agreed
         meeting.states[place] = f", waiting for its {choice.engine.upper()} engine, which other work holds"
         call, chip, blocks = meeting.calls[place], self.runtime.chip, execution.blocks
@@ -274,6 +283,7 @@ class Group:
         yield from engines.run_on(
             choice.engine, member.hardware, member.usage, blocks, rounds, execution.steps, started
         )
+        member.usage.record.arrivals.append(meeting.last_arrival)
         turn.done.succeed()
         self.check_alive(rank, member.usage)
         member.usage.learned = meeting.learned_by(place)

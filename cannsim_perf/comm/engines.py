@@ -61,6 +61,6 @@ def run_on(
                 track = world.trace.track(hardware.index, f"core {core.group}", f"{core.role} HCCL", core.group)
                 track.add(start_ps, world.engine.now_ps, world.trace.label(usage.name, "HCCL"), usage.task)
 
-        yield from hold_cores(hardware, CoreKind.AI_VECTOR_CORE, blocks, on_cores)
+        yield from hold_cores(hardware, usage, CoreKind.AI_VECTOR_CORE, blocks, on_cores)
     else:
         yield from work()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cannsim_perf.device import costs
 from cannsim_perf.device.batching import batch_products
 from cannsim_perf.device.effects import Effect, Panels, effect_of
-from cannsim_perf.device.isa import LANES, Instr
+from cannsim_perf.device.isa import LANES, SCRATCH, Instr, space_name
 from cannsim_perf.device.program import Linked, Program
 from cannsim_perf.device.transfers import Transfer, global_operand
 from cannsim_perf.trace import Trace
@@ -24,6 +24,7 @@ class Priced(NamedTuple):
     transfer: Transfer | None
     effect: Effect | None
     label: int
+    flops: tuple[int, int]
 
 
 class Step(NamedTuple):
@@ -46,6 +47,8 @@ class Code(NamedTuple):
     reach_bytes: dict[int, int]  # By slot: how far the operands reach.
     instructions: int
     dual_dst_pairs: int
+    flops: tuple[int, int]  # On the cube, and on V.
+    buffer_bytes: dict[str, int]
 
 
 class Assembler:
@@ -71,6 +74,7 @@ class Assembler:
             transfer,
             effect_of(instr, self.exact_sums) if self._data else None,
             self._trace.label(name, LANES[instr.lane][1], detail),
+            costs.flops(instr),
         )
 
     def flag_ps(self, setter_lane: int, waiter_lane: int) -> int:
@@ -119,7 +123,9 @@ class Assembler:
             delay = self.unit_flag_ps(setter, waiter) if flag.unit_flag else self.flag_ps(lane, waiter.instr.lane)
             waits.setdefault(flag.waiter, []).append((lane, position, delay))
 
-        code = Code({}, {}, {}, len(priced), sum(len(instr.outs) == 2 for instr in program.instrs))
+        pairs = sum(len(instr.outs) == 2 for instr in program.instrs)
+        cube, vector = (sum(each.flops[unit] for each in priced) for unit in range(2))
+        code = Code({}, {}, {}, len(priced), pairs, (cube, vector), {})
         issue_ps = time_ps(self._chip, "scalar.issue_cycles")
         for index, each in enumerate(priced):
             core = LANES[each.instr.lane][0]
@@ -129,4 +135,8 @@ class Assembler:
             labels.append(each.label)
             for operand in (*each.instr.outs, *each.instr.sources()):
                 code.reach_bytes[operand.slot] = max(code.reach_bytes.get(operand.slot, 0), operand.end)
+        for slot, reach in code.reach_bytes.items():
+            if slot < SCRATCH:  # Later instances use the second half of a double buffer.
+                reach += program.shift_bytes.get(slot, 0) * bool(linked.earlier)
+                code.buffer_bytes[space_name(slot)] = max(code.buffer_bytes.get(space_name(slot), 0), reach)
         return code

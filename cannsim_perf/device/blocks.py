@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cannsim_perf.device.device import Hardware
+from cannsim_perf.device.device import Hardware, Usage
 from hwmodels.chip import time_ps
 from hwmodels.cores import Core, CoreKind, core_count
 from hwmodels.engine import Steps
@@ -11,6 +11,7 @@ from hwmodels.engine import Steps
 
 def run_blocks(
     hardware: Hardware,
+    usage: Usage,
     kind: CoreKind,
     count: int,
     run_block: Callable[[int, tuple[Core, ...]], Steps],
@@ -18,6 +19,7 @@ def run_blocks(
 ) -> Steps:
     """With `together`, no block starts until the whole first wave has its cores."""
     chip, engine, pool = hardware.world.chip, hardware.world.engine, hardware.npu.cores
+    usage.start_blocks(kind, count, engine.now_ps)
 
     def hold(index: int, cores: tuple[Core, ...]) -> Steps:
         yield from run_block(index, cores)
@@ -38,9 +40,12 @@ def run_blocks(
     yield engine.all_of(running)
 
 
-def hold_cores(hardware: Hardware, kind: CoreKind, count: int, work: Callable[[list[Core]], Steps]) -> Steps:
+def hold_cores(
+    hardware: Hardware, usage: Usage, kind: CoreKind, count: int, work: Callable[[list[Core]], Steps]
+) -> Steps:
     """For a kernel whose blocks run in step, as one process. There must be as many cores."""
     chip, engine, pool = hardware.world.chip, hardware.world.engine, hardware.npu.cores
+    usage.start_blocks(kind, count, engine.now_ps)
     with hardware.npu.gang_lock.request() as turn:
         yield turn
         requests = [pool.request(kind) for _ in range(count)]

@@ -42,6 +42,15 @@ def duration_ps(chip: Chip, instr: Instr) -> int:
     return cycles_ps(chip, cycles)
 
 
+def flops(instr: Instr) -> tuple[int, int]:
+    """On the cube and on V, without padding."""
+    if instr.op == "mmad":
+        return 2 * instr.outs[0].size * instr.sources()[0].shape[1], 0
+    if instr.op in VECTOR_OPS:
+        return 0, max(each.size for each in (*instr.outs, *instr.sources())) * sum(VECTOR_OPS[instr.op].steps.values())
+    return 0, 0
+
+
 def unit_flag_lag_ps(chip: Chip) -> int:
     """How far FIX and the cube stay apart under unitFlag: one block of 32-bit results."""
     return cycles_ps(chip, chip["fix.unit_flag_bytes"] / 4 / chip["fix.elements_per_cycle"])

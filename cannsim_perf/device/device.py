@@ -1,7 +1,7 @@
 """One simulated device, and the tally that each of its tasks keeps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,21 +14,21 @@ from cannsim_perf.device.memory import Block
 from cannsim_perf.device.transfers import MemorySystem
 from cannsim_perf.dtypes import Array, round_up
 from cannsim_perf.errors import InputError
-from cannsim_perf.trace import Trace
+from cannsim_perf.trace import TaskRecord, Trace
 from hwmodels.chip import Chip
-from hwmodels.cores import Core
+from hwmodels.cores import Core, CoreKind
 from hwmodels.engine import Engine
 from hwmodels.network import Link, Network
 from hwmodels.npu import Npu
-from hwmodels.sharing import FairShare, Route
+from hwmodels.sharing import Bandwidth, FairShare, Route
 from hwmodels.topology import Topology, usual_topology
 
 
 @dataclass
 class Usage:
-    """What one stream task used. `task` is its number in the trace."""
+    """What one stream task used."""
 
-    task: int
+    record: TaskRecord
     name: str
     accessor: Accessor
     failure: str | None = None  # "exception" or "timeout", which the next synchronisation reports.
@@ -39,6 +39,23 @@ class Usage:
     dual_dst_pairs: int = 0
     hbm_bytes: int = 0
     link_bytes: int = 0
+
+    @property
+    def task(self) -> int:
+        return self.record.number
+
+    def start_blocks(self, kind: CoreKind, count: int, now_ps: int | None) -> None:
+        """Without a time, the AICPU hands them out."""
+        record = self.record
+        record.cores = kind.name if record.cores in ("", kind.name) else CoreKind.MIX_AIC.name
+        record.blocks = max(record.blocks, count)
+        record.phases_ps += [] if now_ps is None else [now_ps]
+
+    def occupy(self, buffers: Mapping[str, int]) -> None:
+        own = self.record.buffer_bytes
+        for name, nbytes in buffers.items():
+            if nbytes > own.get(name, 0):
+                own[name] = nbytes
 
 
 class World:
@@ -64,6 +81,13 @@ class World:
     @cached_property
     def network(self) -> Network:
         return Network(self.chip, self._topology or usual_topology(self.chip))
+
+    def watched(self) -> dict[str, list[Bandwidth]]:
+        """Rank 0's bandwidths, with the links that leave it by level."""
+        found = {each.name: [each] for each in self.devices[0].npu.bandwidths}
+        for link in self.network.leaving.get(0, ()) if "network" in vars(self) else ():
+            found.setdefault(f"{link.level} links", []).append(link)
+        return found
 
     def over_links(
         self, route: Route, nbytes: int, links: Sequence[Link], latency_ps: int, usage: Usage

@@ -10,7 +10,7 @@ from cannsim_perf.device.folding.phase import LongPhase, is_long
 from cannsim_perf.device.instances import Located, run_task
 from cannsim_perf.device.program import Image, Task
 from hwmodels.chip import time_ps
-from hwmodels.cores import Core
+from hwmodels.cores import Core, core_count
 from hwmodels.engine import Steps
 
 
@@ -54,7 +54,7 @@ def _run_phase(hardware: Hardware, image: Image, tasks: list[Task], tensors: lis
 
     if image.link is not None and is_long(tasks):
         return LongPhase(hardware, tasks, tensors, usage, image.link).run()
-    return run_blocks(hardware, tasks[0].kind, len(tasks), run_block)
+    return run_blocks(hardware, usage, tasks[0].kind, len(tasks), run_block)
 
 
 class _Dispatch:
@@ -69,6 +69,7 @@ class _Dispatch:
         self._successors: list[list[int]] = [[] for _ in image.tasks]
         self.done = self._engine.event()
         for index, task in enumerate(image.tasks):
+            usage.start_blocks(task.kind, min(len(image.tasks), core_count(hardware.world.chip, task.kind)), None)
             for needed in task.needs:
                 self._successors[needed].append(index)
             if not task.needs:

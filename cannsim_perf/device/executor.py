@@ -116,7 +116,7 @@ class Executor:
         while lane.queue:
             steps, frame, origin = lane.queue.popleft()
             firsts, memories = frame.firsts, frame.memories
-            for (_, duration, transfer, effect, _), issued, waits in steps:
+            for (_, duration, transfer, effect, _, _), issued, waits in steps:
                 issued += origin
                 if issued > ready:
                     ready = issued

@@ -109,6 +109,9 @@ def count(executor: Executor, code: Code, instances: int) -> None:
     world = executor.hardware.world
     executor.usage.instructions += code.instructions * instances
     executor.usage.dual_dst_pairs += code.dual_dst_pairs * instances
+    executor.usage.record.cube_flops += code.flops[0] * instances
+    executor.usage.record.vector_flops += code.flops[1] * instances
+    executor.usage.occupy(code.buffer_bytes)
     world.instructions_issued += code.instructions * instances
     world.on_progress()
 

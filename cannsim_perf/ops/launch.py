@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from cannsim_perf.lang.reference import Expected
 from cannsim_perf.ops import vector_loops
 from cannsim_perf.ops.operator import ArgumentError, Operator
 from cannsim_perf.ops.plan import Plan
-from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.codes import Code
 from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.launches import compiled_work
@@ -111,8 +112,9 @@ class Call:
     def work(self, hardware: Hardware, name: str, regions: Sequence[Region], workspace: Region | None = None) -> Work:
         """`regions` span the inputs and then the outputs."""
         refuse_overlaps(self.operator, self.windows, regions, self.inputs)
+        what = about(self.operator.name, self.windows[: self.inputs], self.windows[self.inputs :])
         if (control := self._control) is None:
-            return compiled_work(hardware, name, self.image(), regions, workspace)
+            return replace(compiled_work(hardware, name, self.image(), regions, workspace), about=what)
         steering = regions[control]
 
         def run(usage: Usage) -> Steps:
@@ -129,7 +131,7 @@ class Call:
             yield from work.run(usage)
 
         codes = {"exception": Code.AICORE_EXCEPTION}
-        return Work(name, "kernel", run, [steering.touch(write=False)], codes=codes, partial=True)
+        return Work(name, "kernel", run, [steering.touch(write=False)], codes=codes, partial=True, about=what)
 
     def expected(self, arrays: Sequence[Array]) -> dict[int, Expected]:
         """What the outputs should hold, by position, given all the tensors before the operator runs."""

@@ -18,7 +18,7 @@ from cannsim_perf.lang.reference import Expected, rounding_slack, widened
 from cannsim_perf.ops.launch import Call, Layout, refuse_overlaps, windows_of
 from cannsim_perf.ops.library.matmul import Matmul
 from cannsim_perf.ops.operator import FLOATS, ArgumentError, Operator, Watch, need_dtype, need_rank, need_shape
-from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import cycles_ps, time_ps
 from hwmodels.cores import CoreKind, core_count
@@ -95,7 +95,8 @@ class MatmulAllReduce(Operator):
 
         touches = [*(each.touch(write=False) for each in inputs), outputs[0].touch(write=True)]
         instructions = sum(product.instructions for product, _ in tiles)
-        return Work(name, "kernel", run, touches, instructions, prepare=prepare, enqueue=enqueue), watch
+        what = about(self.name, inputs, outputs)
+        return Work(name, "kernel", run, touches, instructions, prepare=prepare, enqueue=enqueue, about=what), watch
 
     def _reduction(self, part: Region) -> CollectiveCall:
         count = math.prod(part.shape)

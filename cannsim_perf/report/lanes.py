@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgb
 
 from cannsim_perf.dtypes import Array
-from cannsim_perf.trace import PS_PER_US, Trace, Track
+from cannsim_perf.trace import PS_PER_US, Trace, Track, column
 
 WIDTH_PX = 1300  # Of the axes.
 WAIT = "waits for a flag"
@@ -48,10 +48,6 @@ class Row(NamedTuple):
     tracks: Sequence[Track]
 
 
-def _column(values: Any) -> Array:
-    return np.frombuffer(values, np.int64)
-
-
 def draw_rows(axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[float, float], thin: bool) -> set[str]:
     """Returns the kinds drawn. `window_ps` counts from the origin; thin rows are named by group alone."""
     edges = np.linspace(*window_ps, WIDTH_PX + 1) + trace.origin_ps
@@ -61,13 +57,13 @@ def draw_rows(axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[fl
     bars: dict[str, list[Any]] = {}
     for y, row in enumerate(rows):
         for track in row.tracks:
-            starts, ends, labels = _column(track.start_ps), _column(track.end_ps), _column(track.label)
+            starts, ends, labels = column(track.start_ps), column(track.end_ps), column(track.label)
             inside = slice(np.searchsorted(ends, edges[0], "right"), np.searchsorted(starts, edges[-1]))
             starts, ends, labels = starts[inside], ends[inside], labels[inside]
             sparse = len(row.tracks) == 1 and not thin and len(starts) <= _MOST_BARS
             present = np.unique(kinds[np.unique(labels)]).tolist()
             spans = {kind: (starts[mask], ends[mask]) for kind in present for mask in [(kinds == kind)[labels]]}
-            waits = _column(track.wait_ps)[inside]
+            waits = column(track.wait_ps)[inside]
             if len(row.tracks) == 1 and waits.any():
                 spans = {WAIT: ((starts - waits)[waits > 0], starts[waits > 0]), **spans}
             for kind, (first, last) in spans.items():

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from cannsim_perf.report.lanes import FOLDED, STYLES, WIDTH_PX, Row, draw_rows
 from cannsim_perf.result import Comparison, Result, variant_name
-from cannsim_perf.trace import PS_PER_US, Trace, Track
+from cannsim_perf.trace import PS_PER_US, Trace, Track, pipe_kind
 
 _DPI = 100
 _ROW_PX, _THIN_ROW_PX, _THIN_GROUP_PX = 17, 3, 14
@@ -91,10 +91,7 @@ def _overview(result: Result) -> list[Row]:
     pooled: dict[str, list[Track]] = {}
     for track in result._trace.ordered_tracks():
         if track.core is not None or track.group == "AICPU":
-            # Cube and vector cores both have S and MTE2, and a mean over both would describe neither.
-            pooled.setdefault(
-                "AICPU" if track.core is None else f"{track.name[:3]} {track.name.split()[-1]}", []
-            ).append(track)
+            pooled.setdefault("AICPU" if track.core is None else pipe_kind(track), []).append(track)
         elif track.group == "links":
             pooled.setdefault("link", []).append(track)
         elif track.rank < _MOST_RANKS and len(rows) < _MOST_HOST_ROWS:

@@ -1,7 +1,9 @@
 """A typed, dense array in a block of memory."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from cannsim_perf.device.hazards import Touch
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.spans import Spans
 from cannsim_perf.dtypes import Array, DType, Shape
+from cannsim_perf.trace import About
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,8 @@ class Region:
 
     def array(self) -> Array:
         return np.ndarray(self.shape, self.dtype.numpy, self.bytes())
+
+
+def about(op: str, inputs: Iterable[Any], outputs: Iterable[Any]) -> About:
+    """Of anything that has a shape and a dtype."""
+    return About(op, *(tuple((tuple(each.shape), each.dtype.name) for each in own) for own in (inputs, outputs)))

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 
 from cannsim_perf.device.device import Hardware, Usage, World
-from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import bytes_per_ps, time_ps
 from hwmodels.engine import Steps
@@ -53,7 +53,13 @@ def copy_work(devices: Sequence[Hardware], device: int, name: str, out: Region, 
         route, start_ps = Route(((link, 1.0), (hbm, 1.0)), cap), time_ps(chip, "host_link.start_us")
     hbm_bytes = source.nbytes * (out.on_device + source.on_device)
     run = _dma(devices, device, route, start_ps, out, hbm_bytes, lambda: copy_bytes(out, source, world.data), links)
-    return Work(name, "memcpy", run, [source.touch(write=False), out.touch(write=True)])
+    return Work(
+        name,
+        "memcpy",
+        run,
+        [source.touch(write=False), out.touch(write=True)],
+        about=about(f"memcpy {kind}", [source], [out]),
+    )
 
 
 def watch_source(world: World, work: Work, source: Region) -> None:
@@ -76,7 +82,13 @@ def memset_work(devices: Sequence[Hardware], device: int, name: str, out: Region
     run = _dma(
         devices, device, route, start_ps, out, out.nbytes * out.on_device, lambda: set_bytes(out, value, world.data)
     )
-    return Work(name, "memcpy", run, [out.touch(write=True)])
+    return Work(
+        name,
+        "memcpy",
+        run,
+        [out.touch(write=True)],
+        about=about("memset" if out.on_device else "memset D2H", [], [out]),
+    )
 
 
 def _dma(

@@ -141,6 +141,7 @@ class Hosts:
     def _record(self, name: str, kind: str, start_ps: int, task: int) -> None:
         trace = self._world.trace
         track = trace.track(self.current.rank, "host", self.current.name)
+        trace.host = track.number
         track.add(start_ps, self._engine.now_ps, trace.label(name, kind), task)
 
     def _waits(self) -> list[str]:

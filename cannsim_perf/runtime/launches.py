@@ -14,9 +14,10 @@ from cannsim_perf.device.program import Image
 from cannsim_perf.device.scheduled.cpu import run_on_aicpu
 from cannsim_perf.device.scheduled.launch import Launch, LaunchOptions
 from cannsim_perf.dtypes import round_up
-from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.codes import AclError, Code
 from cannsim_perf.runtime.queues import Work
+from cannsim_perf.trace import About
 from hwmodels.cores import CoreKind
 from hwmodels.engine import Steps
 
@@ -58,7 +59,9 @@ def compiled_work(
         return run_image(hardware, image, located + own, usage, len(located))
 
     writes += [] if workspace is None else [workspace.touch(write=True)]
-    return Work(name, "kernel", run, reads + writes, image.instructions)
+    written = {each.tensor for each in image.footprints if each.writes}
+    inputs, outputs = ([each for at, each in enumerate(arguments) if (at in written) == own] for own in (False, True))
+    return Work(name, "kernel", run, reads + writes, image.instructions, about=about(image.name, inputs, outputs))
 
 
 def bound(kernel: ScheduledKernel, regions: Sequence[Region], scalars: Mapping[str, Any]) -> list[Any]:
@@ -80,4 +83,4 @@ def scheduled_work(
             return run_on_aicpu(hardware, body, options.blocks, usage)
         return Launch(hardware, name, kernel.kind, body, options, usage).run()
 
-    return Work(name, "kernel" if kernel.kind else "AICPU", run, codes=_CODES[kernel.kind])
+    return Work(name, "kernel" if kernel.kind else "AICPU", run, codes=_CODES[kernel.kind], about=About(kernel.name))

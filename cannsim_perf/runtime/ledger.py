@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from cannsim_perf.device.device import Hardware, Usage, World
 from cannsim_perf.device.hazards import Accessor
 from cannsim_perf.device.program import Image, PairDecision
+from cannsim_perf.report.analysis.verdict import explain
 from cannsim_perf.result import CollectiveResult, MoeResult, PairResult, ResourceUse, Result, StepResult
-from cannsim_perf.trace import PIPES, PS_PER_US, Track
+from cannsim_perf.runtime.hardware_facts import describe_hardware
+from cannsim_perf.trace import PIPES, PS_PER_US, TaskRecord, Track
 from hwmodels.chip import assumed_figures_read
+from hwmodels.meter import Meter
 
 
 @dataclass
@@ -32,10 +35,11 @@ class Ledger:
     def __init__(self, world: World, keeps_trace: bool = True) -> None:
         self._world = world
         world.trace.complete = keeps_trace
+        world.share.meter = Meter(world.watched if keeps_trace else None)
         self._dropped_ps: Counter[int] = Counter()  # By track: the busy time of events that are gone.
         self._ended = 0
         self._steps: dict[tuple[str, int], _Step] = {}
-        self._total = Usage(0, "total", Accessor(None, {}, ""))
+        self._total = Usage(TaskRecord(), "total", Accessor(None, {}, ""))
         self._last_end_ps = 0
         self._tasks = 0
         self.activity = 0  # Rises whenever a task is submitted or ends.
@@ -104,7 +108,7 @@ class Ledger:
         kernel_ps: Counter[int] = Counter()
         for (_, rank), step in done.items():
             kernel_ps[rank] += step.total_ps if step.kind == "kernel" else 0
-        return Result(
+        result = Result(
             name=name,
             chip=self._world.chip.name,
             ranks=len(devices),
@@ -142,6 +146,11 @@ class Ledger:
             assumed_figures=assumed_figures_read(self._world.chip),
             _trace=trace,
         )
+        if trace.complete:
+            trace.end_ps = self._last_end_ps
+            describe_hardware(self._world)
+            explain(result)
+        return result
 
     def _resources(self, devices: Sequence[Hardware], latency_ps: int) -> list[ResourceUse]:
         trace = self._world.trace

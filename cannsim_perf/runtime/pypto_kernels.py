@@ -17,7 +17,7 @@ from cannsim_perf.errors import InputError, caller_error
 from cannsim_perf.frontend import options
 from cannsim_perf.frontend.jit import Kernel, TensorType
 from cannsim_perf.lang.graph import Graph, Scalar
-from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.launches import compiled_work
 from cannsim_perf.runtime.queues import Work
 from hwmodels.engine import Steps
@@ -113,7 +113,12 @@ def launchable(
         pass
     with suppress(TypeError):  # It is recorded later, with the arguments as they are now.
         attributes = deepcopy(dict(attributes))
-    return Launchable(Work(name, "kernel", run, partial=True), lambda: compiled(read)[0], True, lambda: last[0][0])
+    return Launchable(
+        Work(name, "kernel", run, partial=True, about=about(kernel.name, regions, ())),
+        lambda: compiled(read)[0],
+        True,
+        lambda: last[0][0],
+    )
 
 
 def _frozen(given: Any, depth: int = 8) -> Any:

@@ -12,6 +12,7 @@ from cannsim_perf.device.hazards import Accessor, Clock, Touch, join
 from cannsim_perf.device.windows import PeerWindow
 from cannsim_perf.runtime.codes import AclError
 from cannsim_perf.runtime.ledger import Ledger
+from cannsim_perf.trace import NOBODY, About, TaskRecord
 from hwmodels.chip import time_ps
 from hwmodels.engine import Steps
 
@@ -38,6 +39,7 @@ class Work:
     enqueue: Callable[[str], None] | None = None  # Told the site whenever it enters a queue, also by a replay.
     codes: Mapping[str, int] = field(default_factory=dict)
     partial: bool = False  # By its nature it may leave some of its outputs as they are.
+    about: About = field(default_factory=About)
 
     def begin(self, world: World, usage: Usage) -> None:
         for touch in self.touches:
@@ -53,6 +55,7 @@ class Marker:
         self.reached = engine.event()
         self.queue: Queue | None = None
         self.time_ps = 0
+        self.cause = (NOBODY, NOBODY)  # What had last let its stream go on.
         self.clock: Clock = {}
 
     def __str__(self) -> str:
@@ -80,6 +83,7 @@ class Queue:
         self.error: AclError | None = None  # Of a task, until a synchronisation reports it.
         self.clock: Clock = {self: 0}
         self.synchronous = False  # It serves only copies that their host waits for.
+        self._cause = (NOBODY, NOBODY)  # What last let it go on: a task, or else the track of a host.
         self._ledger = ledger
         self._engine = hardware.world.engine
         self._entries: deque[tuple[Submission | Record | Await, Clock]] = deque()
@@ -109,6 +113,7 @@ class Queue:
             entry.marker.queue = self
         self._entries.append((entry, after))
         if len(self._entries) == 1:
+            self._cause = (NOBODY, self.hardware.world.trace.host)
             self._engine.spawn(self._serve())
 
     def _serve(self) -> Steps:
@@ -119,29 +124,35 @@ class Queue:
             if isinstance(entry, Submission) and entry.work.kind == UNTIMED:
                 self._at_once(*entry)
             elif isinstance(entry, Submission):
+                fetched_ps = self._engine.now_ps
                 yield self._engine.after(time_ps(self.hardware.world.chip, "launch.task_gap_us"))
-                yield self._engine.spawn(self._execute(*entry))
+                yield self._engine.spawn(self._execute(*entry, fetched_ps))
             elif isinstance(entry, Await):
+                since_ps = self._engine.now_ps
                 yield entry.marker.reached
+                self._cause = entry.marker.cause if self._engine.now_ps > since_ps else self._cause
                 join(self.clock, entry.marker.clock)
             else:
                 entry.marker.time_ps, entry.marker.clock = self._engine.now_ps, self.clock.copy()
+                entry.marker.cause = self._cause
                 entry.marker.reached.succeed()
             self._entries.popleft()
         del self._engine.blockers[self._waits]
 
-    def _begin(self, work: Work, task: int, site: str) -> Usage:
+    def _begin(self, work: Work, record: TaskRecord, site: str) -> Usage:
         self.clock[self] += 1
-        usage = Usage(task, work.name, Accessor(self, self.clock.copy(), f"'{work.name}' ({site}) on {self}"))
+        usage = Usage(record, work.name, Accessor(self, self.clock.copy(), f"'{work.name}' ({site}) on {self}"))
         work.begin(self.hardware.world, usage)
         return usage
 
     def _at_once(self, work: Work, task: int, site: str) -> None:
-        list(work.run(self._begin(work, task, site)))
+        list(work.run(self._begin(work, TaskRecord(), site)))
 
-    def _execute(self, work: Work, task: int, site: str) -> Steps:
+    def _execute(self, work: Work, task: int, site: str, fetched_ps: int) -> Steps:
         world, rank, start_ps = self.hardware.world, self.hardware.index, self._engine.now_ps
-        usage = self._begin(work, task, site)
+        track, label = world.trace.track(rank, "streams", self.name), world.trace.label(work.name, work.kind)
+        record = TaskRecord(NOBODY, rank, track.number, label, work.about, *self._cause, fetched_ps, start_ps)
+        usage = self._begin(work, world.trace.task(record), site)
         compare = work.check() if work.check else None
         with self.hardware.running():
             yield from work.run(usage)
@@ -150,8 +161,11 @@ class Queue:
         for block, spans, write, _ in work.touches:
             if write and isinstance(block, PeerWindow):
                 block.wrote(spans, self.clock.copy(), not block.stale)
-        end_ps, label = self._engine.now_ps, world.trace.label(work.name, work.kind)
-        world.trace.track(rank, "streams", self.name).add(start_ps, end_ps, label, task)
+        record.end_ps = end_ps = self._engine.now_ps
+        record.hbm_bytes, self._cause = usage.hbm_bytes, (record.number, NOBODY)
+        track.add(start_ps, end_ps, label, task)
+        if end_ps >= world.share.meter.due_ps:  # Folded work has counted its bytes without the solver.
+            world.share.meter.sample(end_ps)
         self._ledger.enter(usage, rank, start_ps, end_ps, compare() if compare and not usage.failure else None)
         if usage.failure is not None and self.error is None:
             self.error = AclError(

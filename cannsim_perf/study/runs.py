@@ -7,6 +7,7 @@ from typing import Any
 
 from cannsim_perf.errors import InputError
 from cannsim_perf.report import files
+from cannsim_perf.report.analysis.verdict import difference
 from cannsim_perf.report.progress import progress_line
 from cannsim_perf.result import Comparison, Result, variant_name
 from cannsim_perf.scenario.load import load_scenario
@@ -93,8 +94,10 @@ def compare(
             for each in variants
         ]
     comparison = Comparison(key=key, runs=runs)
+    names = [variant_name(key, each) for each in runs]
+    for name, other in zip(names[1:], runs[1:], strict=True):
+        comparison.differences += difference(runs[0], other, name)
     if out is not None:
-        names = [variant_name(key, each) for each in runs]
         comparison.files = files.write_comparison(comparison, names, Path(out), plots, save_outputs)
     return comparison
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cannsim_perf.comm.moe.mailbox import Mailbox
 from cannsim_perf.device import costs
 from cannsim_perf.device.device import Hardware, Usage
 from cannsim_perf.device.isa import AIV0, LANE, UB0, Instr, Operand
 from cannsim_perf.dtypes import Array, DType
 from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.trace import Track
 from hwmodels.chip import bytes_per_ps, time_ps
 from hwmodels.cores import Core
 from hwmodels.engine import Steps
@@ -55,6 +57,7 @@ class VectorCores:
         self._cores = cores
         self._folded = not self._world.full and len(self._world.devices) > _MOST_RANKS_IN_FULL
         self._start_ps = self._world.engine.now_ps
+        self.sending_track = self._track(cores[0], "MTE3").number
 
     def end(self) -> None:
         if self._folded:
@@ -112,15 +115,15 @@ class VectorCores:
         if len(self._cores) > 1:
             yield self._world.engine.after(time_ps(self._world.chip, "sync.all_core_flag_ns"))
 
-    def poll(self, wait: Steps) -> Steps:
-        """`wait`, and then the read that finds the flags raised."""
+    def poll(self, mailbox: Mailbox, flags: int) -> Steps:
+        """The wait, and then the read that finds the flags raised."""
         engine, since_ps = self._world.engine, self._world.engine.now_ps
-        yield from wait
-        start_ps = engine.now_ps
+        yield from mailbox.wait(flags)
+        start_ps, sender = engine.now_ps, mailbox.last_sender
         yield engine.after(time_ps(self._world.chip, "scalar.gm_latency_ns"))
         label = self._world.trace.label("read flags", "S")
         for core in self._cores[: 1 if self._folded else None]:
-            self._add(core, "S", start_ps, engine.now_ps, label, start_ps - since_ps)
+            self._track(core, "S").add(start_ps, engine.now_ps, label, self._usage.task, start_ps - since_ps, sender)
         self._usage.busy_ps["S"] += len(self._cores) * (engine.now_ps - start_ps)
         self._usage.instructions += len(self._cores)
 
@@ -174,10 +177,9 @@ class VectorCores:
                     self._usage.busy_ps[pipe] += len(alike) * busy_ps
                     label = world.trace.label(name, pipe, f"{count} in one bar" + ", folded cores" * self._folded)
                     for core in self._cores[: count == most] if self._folded else alike:
-                        self._add(core, pipe, start_ps, start_ps + busy_ps, label)
+                        self._track(core, pipe).add(start_ps, start_ps + busy_ps, label, self._usage.task)
         self._usage.instructions += round(int(rows.sum()) * (bool(row.load_bytes) + len(row.instrs) + row.stores))
         world.on_progress()
 
-    def _add(self, core: Core, pipe: str, start_ps: int, end_ps: int, label: int, wait_ps: int = 0) -> None:
-        track = self._world.trace.track(self._hardware.index, f"core {core.group}", f"{core.role} {pipe}", core.group)
-        track.add(start_ps, end_ps, label, self._usage.task, wait_ps)
+    def _track(self, core: Core, pipe: str) -> Track:
+        return self._world.trace.track(self._hardware.index, f"core {core.group}", f"{core.role} {pipe}", core.group)

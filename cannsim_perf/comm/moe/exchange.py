@@ -16,7 +16,7 @@ from cannsim_perf.device.device import Usage
 from cannsim_perf.device.memory import zero_pages
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import InputError
-from cannsim_perf.runtime.buffers import Region
+from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import time_ps
 from hwmodels.cores import Core, CoreKind
@@ -83,7 +83,7 @@ class Exchange:
                 part.cores.end()
                 part.end()
 
-            yield from hold_cores(hardware, CoreKind.AI_VECTOR_CORE, blocks, on_cores)
+            yield from hold_cores(hardware, usage, CoreKind.AI_VECTOR_CORE, blocks, on_cores)
             self.group.check_alive(rank, usage)
             done.succeed()
             meeting.states[rank], meeting.ended = lambda: ", done", meeting.ended + 1
@@ -95,7 +95,7 @@ class Exchange:
             tickets[0][0].inputs[rank] = [region.array().copy() for region in inputs]
             return tickets[0][0]
 
-        work = Work(name, "kernel", run, enqueue=enqueue)
+        work = Work(name, "kernel", run, enqueue=enqueue, about=about(sizes.op, inputs, ()))
         work.prepare = lambda: runtime.spend(f"prepare {name}", "host.aclnn_prepare_us")
         return work, watch
 

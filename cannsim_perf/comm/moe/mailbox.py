@@ -4,6 +4,7 @@ import numpy as np
 import simpy
 
 from cannsim_perf.dtypes import Array
+from cannsim_perf.trace import NOBODY
 from hwmodels.engine import Engine, Steps
 
 
@@ -12,6 +13,7 @@ class Mailbox:
         self.raised = np.zeros(0, bool)
         self.counts = np.zeros(0, np.int32)  # What a flag's cell holds beside it.
         self.served = 0  # The calls that have ended.
+        self.last_sender = NOBODY  # The track that the latest flag came from.
         self._engine = engine
         self._landed_ps = 0
         self._missing = 0
@@ -21,7 +23,8 @@ class Mailbox:
         if (more := flags - len(self.raised)) > 0:
             self.raised, self.counts = (np.pad(each, (0, more)) for each in (self.raised, self.counts))
 
-    def post(self, cells: Array, counts: Array | int, landing_ps: int) -> None:
+    def post(self, cells: Array, counts: Array | int, landing_ps: int, sender: int) -> None:
+        self.last_sender = sender if landing_ps >= self._landed_ps else self.last_sender
         self.raised[cells], self.counts[cells] = True, counts
         self._landed_ps = max(self._landed_ps, landing_ps)
         self._missing -= len(cells)

@@ -133,7 +133,7 @@ class Part:
             self._usage.link_bytes += len(cells) * FLAG_BYTES
         mailbox = self._exchange.mailboxes[self.sizes.op, self._meeting.half][rank]
         self._meeting.rows_for[rank] += len(cells)
-        mailbox.post(cells, counts, landing_ps)
+        mailbox.post(cells, counts, landing_ps, self.cores.sending_track)
         if mailbox.served < self._meeting.turn:
             world.hazards.report(
                 f"race on the window of rank {there}: {self._usage.accessor.what} overwrites rows that are not read "
@@ -153,7 +153,7 @@ class Part:
         meeting = self._meeting
         meeting.states[self.rank] = state
         meeting.sent.add(self.rank)
-        yield from self.cores.poll(self.mailbox.wait(len(senders)))
+        yield from self.cores.poll(self.mailbox, len(senders))
         self._flags_ps = self._world.engine.now_ps
         heard = [each for each in np.unique(senders).tolist() if each in meeting.clocks]
         everyone = len(heard) == self.sizes.ranks

@@ -73,7 +73,7 @@ class LongPhase:
             self._steadiness = Steadiness(self._programs, self._traffic.miss_shares)
 
     def run(self) -> Steps:
-        yield from run_blocks(self._hardware, self._tasks[0].kind, len(self._tasks), self._run_block)
+        yield from run_blocks(self._hardware, self._usage, self._tasks[0].kind, len(self._tasks), self._run_block)
         if self._stretch_ps:
             self._world.assembler.panels.clear()
             self._world.trace.fold(self._hardware.index, min(self._stretch_ps), max(self._stretch_ps), "tiles")

@@ -8,6 +8,7 @@ import simpy
 
 from cannsim_perf.device.blocks import run_blocks
 from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.isa import SCRATCH, space_name
 from cannsim_perf.device.scheduled.flags import CROSS_CORE_COUNT, Channel
 from cannsim_perf.device.scheduled.peers import PeerAccesses
 from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded
@@ -65,7 +66,9 @@ class Launch:
         setup_ps = 0 if self.kind is CoreKind.AI_VECTOR_CORE else time_ps(chip, "launch.cube_setup_us")
         yield engine.after(time_ps(chip, "launch.kernel_start_us") + setup_ps)
         engine.blockers[self._waits] = None
-        done = engine.spawn(run_blocks(self.hardware, self.kind, self.blocks, self._run_block, options.together))
+        done = engine.spawn(
+            run_blocks(self.hardware, self._usage, self.kind, self.blocks, self._run_block, options.together)
+        )
         if options.timeout_ps is not None:
             yield done | engine.after(options.timeout_ps)
             if not done.triggered:
@@ -76,6 +79,8 @@ class Launch:
         yield done
         del engine.blockers[self._waits]
         self._races.settle()
+        for use in (use for each in self.decoded.values() for use in each.uses if use.operand.slot < SCRATCH):
+            self._usage.occupy({space_name(use.operand.slot): use.end})
         self._usage.written = self._races.written
         self._usage.learned = [self._peers.learned]
         for channel in () if self._timed_out else self.channels.values():

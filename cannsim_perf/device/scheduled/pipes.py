@@ -148,7 +148,7 @@ class BlockPipes(Executor):
             elif isinstance(entry, PipeClock):
                 self.clocks[number].join(entry)
             else:
-                (instr, duration, transfer, effect, label), uses = entry
+                (instr, duration, transfer, effect, label, flops), uses = entry
                 idle_from, ready = max(lane.free_ps, issued), max(lane.ready_ps, issued)
                 start = max(idle_from, ready)
                 end = start + duration
@@ -167,6 +167,8 @@ class BlockPipes(Executor):
                 lane.log(start, end, label, start - idle_from, lane.cause if start > idle_from else NOBODY)
                 self.usage.instructions += 1
                 self.usage.dual_dst_pairs += len(instr.outs) == 2
+                self.usage.record.cube_flops += flops[0]
+                self.usage.record.vector_flops += flops[1]
                 world.instructions_issued += 1
         del self._processes[number]
         lane.done_ps = lane.ready_ps  # A last wait keeps the core too.

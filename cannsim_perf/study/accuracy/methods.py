@@ -59,7 +59,7 @@ def _time(case: Case, chip: Chip, images: dict[Hashable, Image], full: bool) -> 
         "steps": [{"op": case.op, "in": inputs, "out": outputs, "with": _thawed(dict(case.attributes))}],
     }
     scenario = resolve_scenario(Document(_SOURCE, data), case.op, Path(), {"chip": chip})
-    player = Player(scenario, data=False, verify=False, full=full, images=images)
+    player = Player(scenario, data=False, verify=False, full=full, trace=False, images=images)
     # L2 is asked for what the earlier launches touched, in their order. Timing them too would only repeat the last.
     for names in launches * 2 if case.method in ("steady", "warm") else ():
         player.warm(names, write=False)

@@ -1,0 +1,1 @@
+"""Where the time of a run went, worked out from its trace."""

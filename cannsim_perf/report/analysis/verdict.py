@@ -1,0 +1,92 @@
+"""What bounds a run, and where the difference between two runs comes from."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from cannsim_perf.report.analysis.critical_path import BOUNDS, STORE, critical_path
+from cannsim_perf.report.analysis.pipes import pipe_times
+from cannsim_perf.result import CauseTime, Result
+from cannsim_perf.trace import PIPES, PS_PER_US
+
+BOUND_OF = {cause: bound for bound, causes in BOUNDS.items() for cause in causes}
+_EVIDENCE = {"launch": ("host", "AICPU"), "memory": ("HBM", "L2"), "link": ("link",), "vector": ("V",)}
+_MOST_CAUSES = 3
+_NOTABLE = 0.05  # Of a difference, or of a pipe's busy time.
+
+
+def explain(result: Result) -> None:
+    """Fills in its critical path, its pipes and its verdict."""
+    trace = result._trace
+    trace.path = critical_path(trace)
+    times_ps: Counter[str] = Counter()
+    for start_ps, end_ps, cause, _ in trace.path:
+        times_ps[cause] += end_ps - start_ps
+    result.critical_path = [
+        CauseTime(cause=cause, bound=BOUND_OF.get(cause), time_us=time_ps / PS_PER_US)
+        for cause, time_ps in sorted(times_ps.items(), key=lambda item: (-item[1], item[0]))
+    ]
+    result.pipes = pipe_times(trace)
+    if result.critical_path:
+        result.bound = max(BOUNDS, key=lambda bound: sum(times_ps[cause] for cause in BOUNDS[bound]))
+        result.verdict = _verdict(result, result.bound)
+
+
+def _verdict(result: Result, bound: str) -> str:
+    def listed(causes: Sequence[CauseTime]) -> str:
+        return ", ".join(f"{each.cause} {each.time_us / result.latency_us:.0%}" for each in causes[:_MOST_CAUSES])
+
+    own = [each for each in result.critical_path if each.bound == bound]
+    share = sum(each.time_us for each in own) / result.latency_us
+    text = f"{bound}-bound: {share:.0%} of the critical path ({listed(own)})"
+    names = _EVIDENCE.get(bound, BOUNDS[bound])
+    for resource in result.resources:
+        words = resource.name.split()
+        if resource.name in names or (bound != "launch" and any(name in words for name in names)):
+            text += f"; {resource.name} is {resource.utilisation:.0%} busy"
+            break
+    rest = [each for each in result.critical_path if each.bound != bound]
+    return text + (f"; then {listed(rest[:1])}" if rest and rest[0].time_us > _NOTABLE * result.latency_us else "")
+
+
+def difference(first: Result, second: Result, name: str) -> list[str]:
+    """Sentences on how `second`, called `name`, differs from `first`."""
+    if not (first.critical_path and second.critical_path):
+        return []
+    before, after = ({each.cause: each.time_us for each in run.critical_path} for run in (first, second))
+    changes = {cause: after.get(cause, 0) - before.get(cause, 0) for cause in before | after}
+    total_us = second.latency_us - first.latency_us
+    largest_us = max(map(abs, changes.values()))
+    notable = [each for each in changes.items() if abs(each[1]) >= max(_NOTABLE * largest_us, 5e-4)]
+    notable.sort(key=lambda each: -abs(each[1]))
+    lines = [f"{name} takes " + ("the same time" if abs(total_us) < 5e-7 else _more(total_us))]
+    if notable:
+        parts = ", ".join(f"{cause} {change_us:+,.3f}" for cause, change_us in notable[: _MOST_CAUSES + 1])
+        lines[0] += f". On the critical path, in us: {parts}"
+    saved = {pipe: first.busy_us[pipe] - second.busy_us[pipe] for pipe in PIPES}
+    # The pipe that has changed most for its size is the one that the variant has worked on.
+    pipe = max(PIPES, key=lambda each: (each != "S") * saved[each] / (first.busy_us[each] or 1))
+    if saved[pipe] > _NOTABLE * first.busy_us[pipe] and saved[pipe] > -1.1 * total_us:
+        lines.append(_shortfall(first, second, pipe, saved[pipe], changes))
+    return lines
+
+
+def _more(change_us: float) -> str:
+    return f"{abs(change_us):,.3f} us {'more' if change_us > 0 else 'less'}"
+
+
+def _shortfall(first: Result, second: Result, pipe: str, saved_us: float, changes: dict[str, float]) -> str:
+    lanes = sum(each.lanes for each in first.pipes if each.pipe.split()[-1] == pipe)
+    own = (pipe, STORE) if pipe == "FIX" else (pipe,)
+    on_path_us, each_us = -sum(changes.get(cause, 0) for cause in own), saved_us / max(1, lanes)
+    reasons = [f"it is spread over {lanes} cores that work at once, {each_us:,.3f} us on each"] * (lanes > 1)
+    if on_path_us < 0.9 * each_us:
+        on_cores = (each for each in second.critical_path if each.bound != "launch" and each.cause not in own)
+        cover = next((each.cause for each in on_cores), "other work")
+        reasons.append(
+            f"only {max(0, on_path_us):,.3f} us of it was on the critical path, as the rest overlaps {cover}"
+        )
+    cause, grown_us = max(changes.items(), key=lambda each: each[1])
+    if grown_us > max(0.1 * on_path_us, 5e-4):
+        reasons.append(f"{cause} then adds {grown_us:,.3f} us to the path")
+    why = "; ".join(reasons) or "other pipes work at the same time"
+    return f"{pipe} is busy for {saved_us:,.3f} us less, which does not all reach the total: {why}"

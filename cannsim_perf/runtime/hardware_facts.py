@@ -1,0 +1,36 @@
+"""Puts into a trace what its reports need to know of the chip, so that a stored run needs no chip file."""
+
+from cannsim_perf.device.device import World
+from cannsim_perf.device.isa import BUFFERS, REPEAT_BYTES
+from cannsim_perf.trace import Flow
+from hwmodels.chip import buffer_bytes, bytes_per_ps, time_ps
+from hwmodels.figures import FIGURES
+
+
+def describe_hardware(world: World) -> None:
+    # A copy, since the run does not lean on the figures that are read here.
+    trace, chip, meter = world.trace, world.chip.changed({}), world.share.meter
+    trace.delays_ps = {
+        "flags": [time_ps(chip, key) for key in FIGURES if key.startswith("sync.") and key in chip],
+        "signal": [time_ps(chip, "aicpu.signal_ns")],
+        "reply": [time_ps(chip, "aicpu.reply_ns")],
+    }
+    core_cycles_per_ps = chip["cores.count"] * chip["cores.clock_mhz"] / 1e6
+    trace.capacities = {name: buffer_bytes(chip, name) for _, name in BUFFERS} | {
+        "cube": 2 * chip["cube.fp16_macs_per_cycle"] * core_cycles_per_ps,
+        "vector": 2 * REPEAT_BYTES / 4 / chip["vector.unary_cycles"] / _fused_share(world) * core_cycles_per_ps,
+        "HBM": bytes_per_ps(chip, "hbm.bandwidth_gb_s") * chip["hbm.efficiency"],
+    }
+    samples = [each for each in meter.samples if each[0] < trace.end_ps]
+    samples.append((trace.end_ps, meter.read(world.engine.now_ps)))
+    times_ps = [time for time, _ in samples]
+    trace.flows = {
+        name: Flow(sum(each.bytes_per_ps for each in own), times_ps, [carried.get(name, 0) for _, carried in samples])
+        for name, own in meter.watched().items()
+        if samples[-1][1][name]
+    }
+
+
+def _fused_share(world: World) -> float:
+    figure = world.chip.figures.get("vector.fused_share")
+    return figure.value if figure else 1
