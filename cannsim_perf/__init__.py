@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from cannsim_perf.comm.calls import HcclError
     from cannsim_perf.errors import Deadlock, Fault, InputError
     from cannsim_perf.machine import Buffer, Communicator, Event, Graph, Machine, Stream
-    from cannsim_perf.result import Comparison, Result
+    from cannsim_perf.report.stored import load
+    from cannsim_perf.result import Comparison, Result, Sweep, Tuning
     from cannsim_perf.runtime.codes import AclError
     from cannsim_perf.study.runs import compare, run
+    from cannsim_perf.study.sweep.grid import sweep
+    from cannsim_perf.study.tune import tune
 
     pypto: Any
 
@@ -31,21 +34,29 @@ __all__ = [
     "Machine",
     "Result",
     "Stream",
+    "Sweep",
+    "Tuning",
     "ascendc",
     "atb",
     "compare",
+    "load",
     "pypto",
     "run",
+    "sweep",
+    "tune",
 ]
 
 # Imported on first use, so that `cannsim-perf --help` does not wait for NumPy.
 _HOMES = {
     "comm.calls": ("HcclError",),
     "errors": ("Deadlock", "Fault", "InputError"),
-    "result": ("Comparison", "Result"),
+    "report.stored": ("load",),
+    "result": ("Comparison", "Result", "Sweep", "Tuning"),
     "runtime.codes": ("AclError",),
     "machine": ("Buffer", "Communicator", "Event", "Graph", "Machine", "Stream"),
     "study.runs": ("compare", "run"),
+    "study.sweep.grid": ("sweep",),
+    "study.tune": ("tune",),
 }
 
 

@@ -1,7 +1,7 @@
 """What a run found. docs/results.md describes each field; `to_dict` gives `result.json`."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,7 +113,7 @@ class WhatIf:
     resource: str
     latency_us: float
     gain: float
-    settings: dict[str, float] = field(hash=False)
+    settings: dict[str, Any] = field(hash=False)
 
 
 class BandwidthRow(NamedTuple):
@@ -129,8 +129,16 @@ class BandwidthRow(NamedTuple):
     ranks: int
 
 
+class _Outcome:
+    def _repr_html_(self: Any) -> str:
+        """What Jupyter shows."""
+        from cannsim_perf.report.html.page import notebook_view
+
+        return notebook_view(self)
+
+
 @dataclass(kw_only=True)
-class Result:
+class Result(_Outcome):
     name: str
     chip: str
     ranks: int
@@ -166,17 +174,17 @@ class Result:
         return not self.faults
 
     def to_dict(self) -> dict[str, Any]:
-        stored = {each.name: getattr(self, each.name) for each in fields(self) if each.metadata != _NOT_STORED}
-        return {"format": FORMAT_VERSION} | {name: _plain(value) for name, value in stored.items()}
+        return _stored(self)
 
 
 @dataclass(kw_only=True)
-class Comparison:
-    """One result for each value of `key`, in order."""
+class Comparison(_Outcome):
+    """One result for each value of `key`, in order. `folders` are where they are stored, if they are."""
 
     key: str
     runs: list[Result]
     differences: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list, compare=False)
     files: list[Path] = field(default_factory=list, compare=False)
 
     @property
@@ -195,16 +203,84 @@ class Comparison:
             "key": self.key,
             "outputs_identical": self.outputs_identical,
             "differences": self.differences,
+            "folders": self.folders,
             "runs": [run.to_dict() for run in self.runs],
         }
 
 
-def to_json(result: Result | Comparison) -> str:
-    return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
+@dataclass(kw_only=True)
+class Sweep(_Outcome):
+    """A row for each point of the grid, with the last key of `vary` changing fastest. `metric` is what is plotted."""
+
+    name: str
+    settings: dict[str, Any]
+    vary: dict[str, list[Any]]
+    metric: str
+    notes: list[str]
+    rows: list[dict[str, Any]]
+    reused: int = field(default=0, compare=False, metadata=_NOT_STORED)
+    files: list[Path] = field(default_factory=list, compare=False, metadata=_NOT_STORED)
+
+    @property
+    def ok(self) -> bool:
+        return all(row["status"] == "ok" for row in self.rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        return _stored(self)
+
+
+@dataclass(kw_only=True)
+class Tuning(_Outcome):
+    """`settings` are the winner's. Times are by tiling: `given`, `automatic` where there is one, and `best`."""
+
+    name: str
+    chip: str
+    settings: dict[str, Any]
+    latency_us: dict[str, float]
+    kernel_us: dict[str, float]
+    verified: bool | None
+    notes: list[str]
+    trials: list[dict[str, Any]] = field(repr=False)
+    files: list[Path] = field(default_factory=list, compare=False, metadata=_NOT_STORED)
+
+    @property
+    def ok(self) -> bool:
+        return self.verified is not False
+
+    def to_dict(self) -> dict[str, Any]:
+        return _stored(self)
+
+
+Outcome = Result | Comparison | Sweep | Tuning
+
+
+def to_json(outcome: Outcome) -> str:
+    return json.dumps(outcome.to_dict(), indent=2, allow_nan=False) + "\n"
 
 
 def variant_name(key: str, result: Result) -> str:
-    return f"{key}={result.settings[key]}"
+    return f"{key}={setting_text(result.settings[key])}"
+
+
+def titled_runs(outcome: Outcome) -> list[tuple[str, Result]]:
+    if isinstance(outcome, Comparison):
+        return [(variant_name(outcome.key, run), run) for run in outcome.runs]
+    return [(outcome.name, outcome)] if isinstance(outcome, Result) else []
+
+
+def setting_text(value: Any) -> str:
+    """As `--set` takes it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def stored_fields(kind: Any) -> list[Field[Any]]:
+    return [each for each in fields(kind) if each.metadata != _NOT_STORED]
+
+
+def _stored(outcome: Outcome) -> dict[str, Any]:
+    return {"format": FORMAT_VERSION} | {
+        each.name: _plain(getattr(outcome, each.name)) for each in stored_fields(outcome)
+    }
 
 
 def _plain(value: Any) -> Any:

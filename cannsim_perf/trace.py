@@ -70,6 +70,12 @@ def pipe_kind(track: Track) -> str:
     return f"{track.name[:3]} {track.name.split()[-1]}"
 
 
+def lane_name(track: Track, with_rank: bool = True) -> str:
+    """Such as `rank 0 core 3 AIV0 MTE2` or `rank 1 stream main`."""
+    group = {"streams": "stream", "links": "link", "parts": ""}.get(track.group, track.group)
+    return " ".join(filter(None, [f"rank {track.rank}" * with_rank, group, track.name]))
+
+
 class About(NamedTuple):
     """What a task is: an operator or a kernel, and the shapes and dtypes of its tensors, as far as they are known."""
 
@@ -95,9 +101,8 @@ class TaskRecord:
     cores: str = ""  # As msprof names its task types.
     blocks: int = 0
     phases_ps: list[int] = field(default_factory=list)  # When its blocks began to ask for cores.
-    arrivals: list[tuple[int, int]] = field(
-        default_factory=list
-    )  # For each collective: when, and which task, came last.
+    # For each collective: when, and which task, came last.
+    arrivals: list[tuple[int, int]] = field(default_factory=list)
     hbm_bytes: int = 0
     cube_flops: int = 0
     vector_flops: int = 0
@@ -120,6 +125,11 @@ class Flow(NamedTuple):
     times_ps: list[int]
     carried_bytes: list[float]
 
+    def rates(self, origin_ps: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Times, and the bytes per picosecond from each to the next."""
+        times_ps, firsts = np.unique(np.clip([0, *self.times_ps], origin_ps, None), return_index=True)
+        return times_ps, np.append(np.diff(np.array([0, *self.carried_bytes])[firsts]) / np.diff(times_ps), 0)
+
 
 class Fold(NamedTuple):
     """A stretch of a rank's time that was worked out, not simulated event by event."""
@@ -139,7 +149,7 @@ class Trace:
         self.path: list[Segment] = []
         self.flows: dict[str, Flow] = {}
         self.delays_ps: dict[str, list[int]] = {}  # Of the chip's flags, and between the AICPU and a core.
-        self.capacities: dict[str, float] = {}  # Of the chip: its buffers in bytes, and its peak rates by picosecond.
+        self.capacities: dict[str, float] = {}  # Of the chip: its cores, its buffers in bytes, and rates per ps.
         self.host = NOBODY  # The track of the latest call of any host.
         self.end_ps = 0  # The last completion.
         self.complete = True  # Otherwise events are dropped once they are added up.

@@ -16,7 +16,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 from accuracy_data import load
 from accuracy_fits import FITS, Checked, check_all
 
-from cannsim_perf.report.accuracy import plot_accuracy
+from cannsim_perf.report.plots.accuracy import plot_accuracy
+from cannsim_perf.report.plots.figures import save
 from cannsim_perf.study.accuracy.scores import Point, score, scores
 from hwmodels import load_chip
 from hwmodels.bounds import BOUNDS
@@ -97,7 +98,7 @@ def section(name: str, rows: list[Checked]) -> str:
     points = [point(each) for each in rows]
     whole = score(name, points)
     title = f"{name}.csv, held out: median error {whole.median_percent:.1f}%, 90th percentile {whole.p90_percent:.1f}%"
-    plot_accuracy(points, title, HERE / "accuracy" / f"{name}.png")
+    save(plot_accuracy(points, title), HERE / "accuracy" / f"{name}.png")
     lines = [f"## {name.capitalize()}", "", f"![Predicted against measured](accuracy/{name}.png)", ""]
     lines += ["| Rows | Count | Median | 90th percentile | Bias |", "|---|--:|--:|--:|--:|"]
     for each in scores(points)[1:]:

@@ -7,7 +7,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
 import cannsim_perf
-from cannsim_perf.report.lanes import STYLES
+from cannsim_perf.report.styles import STYLES
 
 
 def test_two_runs_write_the_same_bytes(cli, tmp_path):

@@ -10,7 +10,7 @@ from cannsim_perf import InputError
 from cannsim_perf.comm.execution import Execution
 from cannsim_perf.comm.schedule import OUTPUT
 from cannsim_perf.device import effects
-from cannsim_perf.report import thinning
+from cannsim_perf.report import chrome_trace
 from hwmodels import sharing
 from hwmodels.engine import Engine
 from hwmodels.sharing import Bandwidth, FairShare, Route
@@ -20,10 +20,10 @@ def test_a_huge_trace_is_thinned_with_a_notice(monkeypatch, tmp_path):
     def bars(folder):
         result = cannsim_perf.run("examples/matmul", {"k": 4096}, data=False, out=tmp_path / folder, plots=False)
         events = json.loads((tmp_path / folder / "trace.json").read_text())["traceEvents"]
-        return result, [each for each in events if each["ph"] == "X"]
+        return result, [each for each in events if each["ph"] == "X" and each["cat"] != "critical path"]
 
     whole, all_bars = bars("whole")
-    monkeypatch.setattr(thinning, "MOST_EVENTS", 5000)
+    monkeypatch.setattr(chrome_trace, "MOST_EVENTS", 5000)
     thin, some = bars("thin")
     assert 4000 < len(some) <= 5000 < len(all_bars) and not whole.notes
     assert json.loads((tmp_path / "thin" / "result.json").read_text())["notes"] == thin.notes
@@ -35,7 +35,8 @@ def test_a_huge_trace_is_thinned_with_a_notice(monkeypatch, tmp_path):
 @pytest.mark.parametrize("scenario", ["runtime/replay", "examples/all_reduce"])
 def test_without_a_trace_the_result_is_the_same_and_no_events_are_kept(scenario, tmp_path):
     traced, plain = cannsim_perf.run(scenario), cannsim_perf.run(scenario, trace=False, out=tmp_path)
-    assert plain.to_dict() == traced.to_dict() and [each.name for each in plain.files] == ["result.json"]
+    unexplained = {"bound": None, "verdict": None, "critical_path": [], "pipes": []}
+    assert plain.to_dict() == traced.to_dict() | unexplained and [each.name for each in plain.files] == ["result.json"]
     assert not any(track.label for track in plain._trace.tracks if track.group != "host")
 
 

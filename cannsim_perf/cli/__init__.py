@@ -25,10 +25,11 @@ def main() -> None:
 
 def _report(error: Exception) -> int:
     """Print the error, and give the exit code."""
+    from cannsim_perf.cli.terminal import complain
     from cannsim_perf.errors import Fault, InputError
 
     if isinstance(error, InputError | Fault):
-        print(f"{'error' if isinstance(error, InputError) else 'fault'}: {error}", file=sys.stderr)
+        complain(f"{'error' if isinstance(error, InputError) else 'fault'}: {error}")
         return 2 if isinstance(error, InputError) else 1
     if isinstance(error, MemoryError):
         print("error: the data does not fit in this computer's memory; try --no-data", file=sys.stderr)

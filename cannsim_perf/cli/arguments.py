@@ -1,6 +1,5 @@
 """The options that several commands share."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 Scenario = Annotated[str, typer.Argument(help="A YAML file, or a name from `list`.", show_default=False)]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A param, an option, chip, ranks or chip.a.b. Repeatable."),
+    typer.Option("--set", metavar="KEY=VALUE", help="A param, an option, chip, ranks, chip.a.b or steps.NAME.a."),
 ]
 Vary = Annotated[
     list[str] | None, typer.Option(metavar="KEY=A,B", help="What differs between the runs. [default: dual_dst=off,on]")
@@ -19,10 +18,17 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, an
 SaveOutputs = Annotated[bool, typer.Option("--save-outputs", help="Write each `out` tensor to outputs/NAME.npy.")]
 NoData = Annotated[bool, typer.Option("--no-data", help="Timing only. The times are the same.")]
 NoVerify = Annotated[bool, typer.Option("--no-verify", help="Skip the NumPy reference.")]
-NoPlots = Annotated[bool, typer.Option("--no-plots", help="Skip the pictures.")]
+NoPlots = Annotated[bool, typer.Option("--no-plots", help="Skip the pictures and report.html.")]
 NoTrace = Annotated[bool, typer.Option("--no-trace", help="Keep no timeline, so that memory does not grow.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Worker processes. [default: one for each core]")]
 Full = Annotated[bool, typer.Option("--full", help="Simulate every instruction singly: no batching or folding.")]
+WhatIf = Annotated[bool, typer.Option("--what-if", help="Run again with each resource twice as fast; rank the gains.")]
+
+
+def default_out(scenario: str) -> Path:
+    from cannsim_perf.scenario.catalog import locate
+
+    return Path("reports", "runs", locate(scenario)[1])
 
 
 def parse_settings(given: list[str] | None) -> dict[str, Any]:
@@ -30,11 +36,21 @@ def parse_settings(given: list[str] | None) -> dict[str, Any]:
 
 
 def parse_vary(given: list[str] | None) -> dict[str, list[Any]] | None:
-    # A comma inside brackets belongs to a list value.
     return {
-        key: [_value(key, each) for each in re.split(r",(?![^\[]*\])", text)]
-        for key, text in _split(given, "--vary", "KEY=A,B").items()
+        key: [_value(key, each) for each in _listed(text)] for key, text in _split(given, "--vary", "KEY=A,B").items()
     } or None
+
+
+def _listed(text: str) -> list[str]:
+    """A comma inside brackets belongs to a value."""
+    items, depth = [""], 0
+    for each in text:
+        depth += (each in "[{(") - (each in "]})")
+        if each == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += each
+    return items
 
 
 def _split(given: list[str] | None, flag: str, form: str) -> dict[str, str]:

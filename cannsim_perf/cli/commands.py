@@ -11,6 +11,7 @@ import typer
 
 from cannsim_perf.cli import arguments as arg
 from cannsim_perf.cli.accuracy import calibrate, predict
+from cannsim_perf.cli.explore import report, sweep, tune
 from cannsim_perf.cli.hccl_test import hccl_test
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def run(
     no_plots: arg.NoPlots = False,
     no_trace: arg.NoTrace = False,
     full: arg.Full = False,
+    what_if: arg.WhatIf = False,
+    jobs: arg.Jobs = None,
 ) -> None:
     """Simulate a scenario, verify it and report."""
     from cannsim_perf.study import runs
@@ -69,10 +72,12 @@ def run(
         verify=not no_verify,
         full=full,
         trace=not no_trace,
-        out=out or _default_out(scenario),
+        out=out or arg.default_out(scenario),
         plots=not no_plots,
         save_outputs=save_outputs,
         progress=True,
+        what_if=what_if,
+        jobs=jobs,
     )
     _finish(result, json)
 
@@ -105,7 +110,7 @@ def compare(
         verify=not no_verify,
         full=full,
         trace=not no_trace,
-        out=out or _default_out(scenario),
+        out=out or arg.default_out(scenario),
         plots=not no_plots,
         save_outputs=save_outputs,
         progress=True,
@@ -126,30 +131,28 @@ def execute(
     no_plots: arg.NoPlots = False,
     no_trace: arg.NoTrace = False,
     full: arg.Full = False,
+    what_if: arg.WhatIf = False,
 ) -> None:
     """Run an unchanged Python program; by default on 8 devices of 950PR."""
-    from cannsim_perf.study import programs
+    from cannsim_perf.cli.summary import show
+    from cannsim_perf.study import variant
+    from cannsim_perf.study.programs import program_name
 
-    result, ending = programs.execute(
-        program,
-        module,
-        arg.parse_settings(settings),
-        data=not no_data,
-        full=full,
-        trace=not no_trace,
-        out=out or Path("reports", "runs", programs.program_name(program[0], module)),
-        plots=not no_plots,
-        quiet_stdout=json,
-    )
+    asked = variant.Variant(program, module, arg.parse_settings(settings), not no_data, full, not no_trace)
+    out = out or Path("reports", "runs", program_name(program[0], module))
+    result, ending = variant.execute(asked, out, not no_plots, json, what_if)
     # Standard output is the program's own.
     with redirect_stdout(sys.stdout if json else sys.stderr):
-        _show(result, json)
+        show(result, json)
     if isinstance(ending, Exception) or (ending is not None and result.ok):
         raise ending
     if not result.ok:
         raise typer.Exit(1)
 
 
+app.command()(sweep)
+app.command()(tune)
+app.command()(report)
 app.command("hccl-test")(hccl_test)
 app.command()(predict)
 app.command()(calibrate)
@@ -185,29 +188,10 @@ def chips(
         tables.show_chip(chip)
 
 
-def _default_out(scenario: str) -> Path:
-    from cannsim_perf.scenario.catalog import locate
-
-    return Path("reports", "runs", locate(scenario)[1])
-
-
 def _finish(outcome: "Result | Comparison", json: bool) -> None:
-    _show(outcome, json)
+    from cannsim_perf.cli.summary import show
+
+    show(outcome, json)
     gc.freeze()  # The process is about to end, and need not take the run apart.
     if not outcome.ok:
         raise typer.Exit(1)
-
-
-def _show(outcome: "Result | Comparison", json: bool) -> None:
-    from cannsim_perf.result import Result, to_json, variant_name
-
-    if json:
-        sys.stdout.write(to_json(outcome))
-    else:
-        from cannsim_perf.cli import summary
-
-        summary.show(outcome)
-    for result in [outcome] if isinstance(outcome, Result) else outcome.runs:
-        which = "" if isinstance(outcome, Result) else f"{variant_name(outcome.key, result)}: "
-        for fault in result.faults:
-            print(f"fault: {which}{fault}", file=sys.stderr)

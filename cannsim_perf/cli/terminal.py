@@ -22,6 +22,10 @@ def line(text: str = "", bold: bool = False) -> None:
     _console().print(_plain(text), style="bold" if bold else None, soft_wrap=True)
 
 
+def complain(text: str) -> None:
+    print("\n".join(map(_plain, text.split("\n"))), file=sys.stderr)
+
+
 def table(header: Sequence[str] | None, rows: Iterable[Sequence[str]], align: str) -> None:
     """`align` has an l or an r for each column."""
     grid = Table(box=None, show_header=header is not None, pad_edge=False)

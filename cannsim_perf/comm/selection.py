@@ -65,7 +65,12 @@ class Selector:
             asked = self._settings.algorithm(call.kind, 1)
             if asked and ALGORITHMS[asked] not in composition.algorithms:
                 reasons.append(f"HCCL_ALGO: {asked} is not used for {call.kind} in {mode} mode")
-        return Choice(mode, composition, "; ".join(reasons) or None, (self._chip.family, mode) == ("a3", "AIV") and not self._one_server)
+        return Choice(
+            mode,
+            composition,
+            "; ".join(reasons) or None,
+            (self._chip.family, mode) == ("a3", "AIV") and not self._one_server,
+        )
 
     def _obstacle(self, mode: str, call: Call, in_place: bool) -> str | None:
         family, p, n, kind = self._chip.family, self._ranks, call.largest_bytes, call.kind.removesuffix("_v")

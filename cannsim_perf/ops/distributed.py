@@ -13,12 +13,12 @@ from cannsim_perf.ops.operator import Watch, make
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.runtime.queues import Work
 
-_OPERATORS: dict[str, type[MoeDispatch | MoeCombine | MatmulAllReduce]] = {
+OPERATORS: dict[str, type[MoeDispatch | MoeCombine | MatmulAllReduce]] = {
     MoeDispatch.name: MoeDispatch,
     MoeCombine.name: MoeCombine,
     MatmulAllReduce.name: MatmulAllReduce,
 }
-NAMES = (*COLLECTIVES, *_OPERATORS)
+NAMES = (*COLLECTIVES, *OPERATORS)
 
 
 def group_work(
@@ -30,8 +30,8 @@ def group_work(
     outputs: Sequence[Region],
     attributes: Mapping[str, Any],
 ) -> tuple[Work, Watch]:
-    if kind in _OPERATORS:
-        return make(_OPERATORS[kind], attributes).work(name, group, rank, inputs, outputs)
+    if kind in OPERATORS:
+        return make(OPERATORS[kind], attributes).work(name, group, rank, inputs, outputs)
     call, source, out = call_on(kind, group.devices, group.devices[rank], inputs, outputs, attributes)
     work, watch_one = group.work(rank, name, call, source, out)
 

@@ -20,6 +20,16 @@ if TYPE_CHECKING:
 FLOATS = (dtypes.FP32, dtypes.FP16, dtypes.BF16)
 NUMBERS = (*FLOATS, *dtypes.INTEGERS)
 
+_SIDES, _PARTS = (16, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512), (1, 2, 3, 4, 6, 8, 12, 16)
+# The attributes that choose tiles, with the values that `tune` tries. Without a value, or with `auto`, one is chosen.
+TILE_CHOICES = {
+    **dict.fromkeys(("tile_m", "tile_n", "tile_q", "tile_kv"), _SIDES),
+    "tile_k": tuple(32 << power for power in range(7)),
+    **dict.fromkeys(("split_k", "split_kv", "tiles"), _PARTS),
+    "tile": tuple(size << power for power in range(9) for size in (256, 384)),
+}
+AUTO = "auto"
+
 # Called as a task starts. What it returns is called as the task ends, and gives what each output should hold.
 Watch = Callable[[], Callable[[], Sequence[Expected]]]
 
@@ -93,7 +103,9 @@ def canonical(name: str, known: Sequence[str]) -> str:
 
 def make(kind: type[Made], attributes: Mapping[str, Any]) -> Made:
     try:
-        return kind(**attributes)
+        return kind(
+            **{key: None if key in TILE_CHOICES and value == AUTO else value for key, value in attributes.items()}
+        )
     except ValidationError as error:
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         key = str(first["loc"][0])

@@ -1,17 +1,20 @@
 """Writes a trace as Chrome trace events, which Perfetto opens: a process per group, a thread per lane."""
 
 import json
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from cannsim_perf.report.thinning import thinned
-from cannsim_perf.trace import PS_PER_US, Trace
+from cannsim_perf.trace import NOBODY, PS_PER_US, Trace, lane_name
 
+MOST_EVENTS = 250_000
 _MOST_FLOWS = 10_000  # In a trace that is thinned.
 
 
 def write_chrome_trace(trace: Trace, path: Path) -> str | None:
     """Returns a notice if it had to be thinned."""
-    tracks, labels, notice = thinned(trace)
+    tracks, labels, notice = thinned(trace, "trace.json", MOST_EVENTS, MOST_EVENTS // 40)
     # Events are formatted by hand: there may be millions, and only their times differ.
     heads = [
         json.dumps(
@@ -47,8 +50,32 @@ def write_chrome_trace(trace: Trace, path: Path) -> str | None:
                     f',\n{{"ph":{phase},"name":"launch","cat":"HostToDevice","id":{number}{places[track.number]}'
                     f"{(start - origin) / PS_PER_US}}}"
                 )
+        file.writelines(
+            f",\n{each}" for each in (_analyses(trace, len(processes) + 1, len(tracks) + 1) if tracks else ())
+        )
         file.write("\n]}\n")
     return notice
+
+
+def _analyses(trace: Trace, pid: int, tid: int) -> Iterator[str]:
+    """The critical path as a lane above all others, and the bandwidths as counters."""
+
+    def at(time_ps: int) -> str:
+        return f'"pid":{pid},"tid":{tid},"ts":{max(0, time_ps - trace.origin_ps) / PS_PER_US}'
+
+    yield from _naming("process", "critical path and bandwidth", 0, f'"pid":{pid}')
+    yield from _naming("thread", "critical path", 0, f'"pid":{pid},"tid":{tid}')
+    lane = cache(lambda number: json.dumps({} if number == NOBODY else {"lane": lane_name(trace.tracks[number])}))
+    for start_ps, end_ps, cause, track in trace.path[: MOST_EVENTS // 5]:
+        head = f'"ph":"X","name":"{cause}","cat":"critical path"'
+        yield f'{{{head},{at(start_ps)},"dur":{(end_ps - start_ps) / PS_PER_US},"args":{lane(track)}}}'
+    for name, flow in trace.flows.items():
+        title, last = json.dumps(f"{name} of rank 0"), None
+        times_ps, rates = flow.rates(trace.origin_ps)
+        for time_ps, rate_gb_s in zip(times_ps.tolist(), (rates * 1e3).round(1).tolist(), strict=True):
+            if rate_gb_s != last:
+                yield f'{{"ph":"C","name":{title},{at(time_ps)},"args":{{"GB/s":{rate_gb_s}}}}}'
+            last = rate_gb_s
 
 
 def _naming(what: str, name: str, order: int, ids: str) -> list[str]:

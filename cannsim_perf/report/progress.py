@@ -22,6 +22,7 @@ def _line() -> Iterator[Callable[[Callable[[], str]], None]]:
         nonlocal due, width
         if (now := time.monotonic()) >= due:
             due, line = now + (_TERMINAL_EVERY_S if terminal else _LOG_EVERY_S), text()
+            line = "".join(each if each.isprintable() else "?" for each in line)
             width = max(width, len(line))
             print(f"\r{line:{width}}" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
 

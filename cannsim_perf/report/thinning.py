@@ -1,4 +1,4 @@
-"""Keeps `trace.json` to a size that Perfetto opens."""
+"""Keeps a trace to a size that a browser opens."""
 
 from array import array
 from dataclasses import replace
@@ -8,9 +8,6 @@ import numpy as np
 
 from cannsim_perf.trace import Label, Trace, Track
 
-MOST_EVENTS = 250_000
-_LEAST_ON_A_LANE = 20
-
 
 class Thinned(NamedTuple):
     tracks: list[Track]
@@ -18,25 +15,25 @@ class Thinned(NamedTuple):
     notice: str | None
 
 
-def thinned(trace: Trace) -> Thinned:
+def thinned(trace: Trace, what: str, most_events: int, most_lanes: int) -> Thinned:
     """Of too many lanes, later ranks' cores are left out. On the fullest, neighbouring events become one."""
     tracks, labels = trace.ordered_tracks(), list(trace.labels)
-    if (total := sum(len(track.label) for track in tracks)) <= MOST_EVENTS:
+    if (total := sum(len(track.label) for track in tracks)) <= most_events:
         return Thinned(tracks, labels, None)
     measures, cores = [], [track for track in tracks if track.core is not None]
-    if len(cores) > (most_lanes := MOST_EVENTS // _LEAST_ON_A_LANE // 2):
+    if len(cores) > most_lanes:
         ranks = max(1, cores[most_lanes].rank)
         tracks = [track for track in tracks if track.core is None or track.rank < ranks]
         measures.append(f"has cores only below rank {ranks}")
     lengths = np.array([len(track.label) for track in tracks])
     most = int(lengths.max())
-    while most > 1 and np.minimum(lengths, most).sum() > MOST_EVENTS:
+    while most > 1 and np.minimum(lengths, most).sum() > most_events:
         most = most * 7 // 8
     if most < lengths.max():
         numbers: dict[Label, int] = {}
         tracks = [_merged(track, most, labels, numbers) if len(track.label) > most else track for track in tracks]
         measures.append(f"merges neighbours on lanes of over {most:,}")
-    return Thinned(tracks, labels, f"trace.json is thinned from {total:,} events: it {' and '.join(measures)}")
+    return Thinned(tracks, labels, f"{what} is thinned from {total:,} events: it {' and '.join(measures)}")
 
 
 def _merged(track: Track, most: int, labels: list[Label], numbers: dict[Label, int]) -> Track:
@@ -51,6 +48,6 @@ def _merged(track: Track, most: int, labels: list[Label], numbers: dict[Label, i
             numbers[label] = len(labels)
             labels.append(label)
         merged.append(numbers[label])
-    return replace(
-        track, start_ps=array("q", starts[firsts].tolist()), end_ps=array("q", ends[lasts].tolist()), label=merged
-    )
+    start_ps, end_ps = (array("q", each.tobytes()) for each in (starts[firsts], ends[lasts]))
+    none = array("q", [0]) * len(merged)
+    return replace(track, start_ps=start_ps, end_ps=end_ps, label=merged, wait_ps=none, cause=none, task=none)

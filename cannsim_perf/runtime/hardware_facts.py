@@ -17,6 +17,8 @@ def describe_hardware(world: World) -> None:
     }
     core_cycles_per_ps = chip["cores.count"] * chip["cores.clock_mhz"] / 1e6
     trace.capacities = {name: buffer_bytes(chip, name) for _, name in BUFFERS} | {
+        "cores": chip["cores.count"],
+        "clock": chip["cores.clock_mhz"] / 1e6,
         "cube": 2 * chip["cube.fp16_macs_per_cycle"] * core_cycles_per_ps,
         "vector": 2 * REPEAT_BYTES / 4 / chip["vector.unary_cycles"] / _fused_share(world) * core_cycles_per_ps,
         "HBM": bytes_per_ps(chip, "hbm.bandwidth_gb_s") * chip["hbm.efficiency"],

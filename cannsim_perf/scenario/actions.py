@@ -109,7 +109,7 @@ class Planner:
 
     def _op(self, step: Step, rank: int, regions: Sequence[Region]) -> Planned:
         try:
-            op = canonical(str(step.op), _known_ops())
+            op = known_op(str(step.op))
         except InputError as error:
             raise (step.at / "op").error(str(error)) from None
         if op in COPIES:
@@ -222,11 +222,15 @@ class Planner:
 
 def _moves(step: Step) -> bool:
     """Whether it is a copy or a collective, which may well be given NaN."""
-    return step.op is not None and canonical(step.op, _known_ops()) in (*COPIES, *distributed.NAMES)
+    return step.op is not None and known_op(step.op) in (*COPIES, *distributed.NAMES)
 
 
-def _known_ops() -> list[str]:
+def op_names() -> list[str]:
     return [*COPIES, *operators(), ATB_REPEAT, *distributed.NAMES]
+
+
+def known_op(name: str) -> str:
+    return canonical(name, op_names())
 
 
 def _require_device(step: Step) -> None:

@@ -26,7 +26,13 @@ MAX_SUBMISSIONS = 10_000_000
 
 def load_scenario(given: str | os.PathLike[str], settings: Mapping[str, Any]) -> Scenario:
     path, name = catalog.locate(given)
-    return resolve_scenario(load_yaml(path), name, path.parent, settings)
+    return resolve_scenario(read_scenario(path), name, path.parent, settings)
+
+
+def read_scenario(path: Path) -> Document:
+    if path.suffix.lower() == ".py":
+        raise InputError(f"{path} is a program, needs a YAML scenario; `exec` and `compare` take programs")
+    return load_yaml(path)
 
 
 def resolve_scenario(document: Document, name: str, folder: Path, settings: Mapping[str, Any]) -> Scenario:
@@ -55,7 +61,9 @@ def resolve_scenario(document: Document, name: str, folder: Path, settings: Mapp
     tensors = {each: _tensor(each, entry, params, root / "tensors" / each) for each, entry in file.tensors.items()}
     for tensor in tensors.values():
         check_init(tensor, folder, ranks)
-    steps = _StepReader(tensors, params, file.steps).read(file.steps, root / "steps", ranks)
+    steps = _StepReader(tensors, params, file.steps, chosen.steps).read(file.steps, root / "steps", ranks)
+    for step in chosen.steps.keys() - set(names := [each.name for each in leaves(steps)]):
+        raise InputError(f"the setting steps.{step}.{min(chosen.steps[step])} names no step; {suggest(step, names)}")
     _check_after(list(leaves(steps)))
     options = chosen.apply(file.options)
     chip, topology = chip.changed(chosen.figures), None
@@ -67,7 +75,7 @@ def resolve_scenario(document: Document, name: str, folder: Path, settings: Mapp
             return values.resolve(given, params, Place(document, path))
 
         topology = read_topology(document, ("topology",), file.topology, chip, ranks, folder, resolve)
-    return Scenario(name, folder, chip, ranks, topology, options, tensors, steps, recorded(settings, options))
+    return Scenario(name, folder, chip, ranks, topology, options, tensors, steps, recorded(settings, options), params)
 
 
 def _tensor(name: str, entry: schema.TensorEntry, params: dict[str, Any], at: Place) -> TensorSpec:
@@ -88,7 +96,14 @@ def _tensor(name: str, entry: schema.TensorEntry, params: dict[str, Any], at: Pl
 
 
 class _StepReader:
-    def __init__(self, tensors: dict[str, TensorSpec], params: dict[str, Any], top: list[schema.StepEntry]) -> None:
+    def __init__(
+        self,
+        tensors: dict[str, TensorSpec],
+        params: dict[str, Any],
+        top: list[schema.StepEntry],
+        chosen: dict[str, dict[str, Any]],
+    ) -> None:
+        self._chosen = chosen
         self._tensors = tensors
         self._params = params
         self._given_names = _given_names(top)
@@ -120,20 +135,21 @@ class _StepReader:
     def _step(self, entry: schema.StepEntry, at: Place) -> Step:
         if (entry.op is None) == (entry.kernel is None):
             raise at.error("a step needs exactly one of `op`, `kernel` and `repeat`")
+        name = self._name(entry, at)
+        attributes = entry.attributes | self._chosen.get(name, {})
+        blocks = attributes.pop("blocks") if "blocks" in self._chosen.get(name, {}) and entry.blocks else entry.blocks
         return Step(
-            name=self._name(entry, at),
+            name=name,
             op=entry.op,
             kernel=entry.kernel,
             inputs=self._named(entry.inputs, at / "in"),
             outputs=self._named(entry.outputs, at / "out"),
-            attributes={k: values.resolve(v, self._params, at / "with" / k) for k, v in entry.attributes.items()},
+            attributes={k: values.resolve(v, self._params, at / "with" / k) for k, v in attributes.items()},
             stream=str(self._params.get(entry.stream, entry.stream)),
             after=entry.after,
             ranks=self._ranks(entry.ranks, at / "ranks"),
             tolerance=self._tolerance(entry.tolerance, at / "tolerance"),
-            blocks=None
-            if entry.blocks is None
-            else values.integer(entry.blocks, self._params, at / "blocks", 1, MAX_BLOCKS),
+            blocks=None if blocks is None else values.integer(blocks, self._params, at / "blocks", 1, MAX_BLOCKS),
             reference=entry.reference,
             at=at,
         )

@@ -84,6 +84,7 @@ class Scenario:
     tensors: dict[str, TensorSpec]
     steps: list[Step | Repeat]
     settings: dict[str, Any]
+    params: dict[str, Any]
 
 
 def leaves(steps: list[Step | Repeat]) -> Iterator[Step]:

@@ -73,6 +73,11 @@ class Player:
                 for rank, regions in enumerate(self._regions)
             ]
 
+    @property
+    def instructions(self) -> int:
+        """Of each step once, as far as they are known before it runs."""
+        return sum(work.instructions for works in self._works for work in works.values())
+
     def warm(self, names: Iterable[str], write: bool) -> None:
         """Pass tensors through every rank's L2 in no time, as earlier kernels would have."""
         for name in names:

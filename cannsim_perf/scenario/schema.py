@@ -99,6 +99,7 @@ class ScenarioFile(_Strict):
     options: Annotated[Options, BeforeValidator(_mapped)] = Options()
     tensors: dict[str, TensorEntry]
     steps: list[StepEntry] = Field(min_length=1)
+    sweep: Values = {}
 
 
 _NEEDS = {

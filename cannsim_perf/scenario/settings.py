@@ -10,6 +10,7 @@ from cannsim_perf.errors import InputError, suggest
 from cannsim_perf.scenario.schema import Options, explain
 from hwmodels.chip import Chip
 from hwmodels.chipfile import load_chip
+from hwmodels.figures import FIGURES
 
 RESERVED = ("chip", "ranks", "topology", *Options.model_fields)
 
@@ -21,6 +22,7 @@ class Settings:
     params: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
+    steps: dict[str, dict[str, Any]] = field(default_factory=dict)  # Attributes, by the name of their step.
     chip: Chip | None = None
     ranks: Any = None
     topology: Any = None
@@ -33,9 +35,18 @@ class Settings:
             raise InputError(f"the setting {first['loc'][0]}: {explain(first)}") from None
 
 
+def check_key(key: str, params: list[str]) -> None:
+    group, _, rest = key.partition(".")
+    if group == "chip" and rest and rest not in FIGURES:
+        raise InputError(f"the setting {key} names no figure; {suggest(rest, FIGURES)}")
+    if not (key in params or key in RESERVED or (group == "chip" and rest) or (group == "steps" and "." in rest)):
+        raise InputError(f"the setting {key} names no param or option; {suggest(key, [*params, *RESERVED])}")
+
+
 def sort_settings(given: Mapping[str, Any], params: list[str]) -> Settings:
     settings = Settings()
     for key, value in given.items():
+        check_key(key, params)
         if value is None:
             raise InputError(f"the setting {key} has no value")
         if key in params:
@@ -51,7 +62,8 @@ def sort_settings(given: Mapping[str, Any], params: list[str]) -> Settings:
         elif key.startswith("chip."):
             settings.figures[key.removeprefix("chip.")] = value
         else:
-            raise InputError(f"the setting {key} names no param or option; {suggest(key, [*params, *RESERVED])}")
+            step, _, attribute = key.removeprefix("steps.").rpartition(".")
+            settings.steps.setdefault(step, {})[attribute] = value
     return settings
 
 
@@ -62,7 +74,16 @@ def recorded(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
         if key in Options.model_fields:
             value = getattr(options, key)
             value = ("on" if value else "off") if isinstance(value, bool) else "default" if value is None else value
-        value = value.name if isinstance(value, Chip) else value.item() if hasattr(value, "item") else value
-        plain = isinstance(value, int | str | list) or (isinstance(value, float) and abs(value) < 1e308)
-        shown[key] = value if plain else str(value)
+        shown[key] = plain_value(value)
     return shown
+
+
+def plain_value(value: Any) -> Any:
+    """As JSON can hold it."""
+    if isinstance(value, list | tuple):
+        return [plain_value(each) for each in value]
+    if isinstance(value, dict):
+        return {str(key): plain_value(each) for key, each in value.items()}
+    value = value.name if isinstance(value, Chip) else value.tolist() if hasattr(value, "tolist") else value
+    plain = isinstance(value, int | str | list | None) or (isinstance(value, float) and abs(value) < 1e308)
+    return value if plain else str(value)

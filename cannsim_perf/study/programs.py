@@ -4,7 +4,6 @@ import os
 import runpy
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from cannsim_perf.compat.exits import early_exit_handlers
 from cannsim_perf.compat.standins import as_modules, patched
 from cannsim_perf.compat.threads import Threads
 from cannsim_perf.errors import InputError
-from cannsim_perf.report import files
 from cannsim_perf.report.progress import progress_line
 from cannsim_perf.result import Result
 from cannsim_perf.runtime.core import Runtime
@@ -25,59 +23,45 @@ from cannsim_perf.scenario.load import MAX_RANKS
 from cannsim_perf.scenario.model import Place
 from cannsim_perf.scenario.schema import Options
 from cannsim_perf.scenario.settings import recorded, sort_settings
+from hwmodels.chip import Chip
 from hwmodels.chipfile import load_chip
-from hwmodels.topology import read_topology
+from hwmodels.topology import Topology, read_topology
 from hwmodels.yamlfile import Document
 
 DEFAULT_CHIP, DEFAULT_DEVICES = "950PR", 8
 _SCENARIO_ONLY = ("graph", "l2", "seed")
 
 
-class Outcome(NamedTuple):
+class Ended(NamedTuple):
     """`ending` is the SystemExit or other exception with which the program ended, if any."""
 
     result: Result
     ending: BaseException | None
 
 
-def execute(
-    command: Sequence[str],
-    is_module: bool,
-    settings: Mapping[str, Any],
-    *,
-    data: bool,
-    full: bool,
-    trace: bool,
-    out: Path,
-    plots: bool,
-    quiet_stdout: bool,
-) -> Outcome:
-    out = out.absolute()  # The program may change directory.
-    files.check_folder(out)
-    with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
-        outcome = simulate(command, is_module, settings, data=data, full=full, trace=trace)
-    outcome.result.files = files.write_run(outcome.result, out, plots, save_outputs=False)
-    return outcome
+def set_up(settings: Mapping[str, Any]) -> tuple[Options, int, Chip, Topology]:
+    chosen = sort_settings(settings, [])
+    for key in chosen.options.keys() & set(_SCENARIO_ONLY):
+        raise InputError(f"the option {key} is for scenarios; a program decides that for itself")
+    for step in chosen.steps:
+        raise InputError(f"the setting steps.{step} is for scenarios; a program has no steps")
+    given = DEFAULT_DEVICES if chosen.ranks is None else chosen.ranks
+    devices = values.integer(given, {}, Place(Document("the setting ranks")), 1, MAX_RANKS)
+    chip = (chosen.chip or load_chip(DEFAULT_CHIP)).changed(chosen.figures)
+    topology = read_topology(Document("the setting topology"), (), chosen.topology, chip, devices, Path())
+    return chosen.apply(Options()), devices, chip, topology
 
 
 def simulate(
     command: Sequence[str],
     is_module: bool,
     settings: Mapping[str, Any],
-    *,
     data: bool,
     full: bool = False,
     trace: bool = True,
-) -> Outcome:
+) -> Ended:
     """Raises what stops the simulation, such as a deadlock or a kernel's error, even if the program caught it."""
-    chosen = sort_settings(settings, [])
-    for key in chosen.options.keys() & set(_SCENARIO_ONLY):
-        raise InputError(f"the option {key} is for scenarios; a program decides that for itself")
-    options = chosen.apply(Options())
-    given = DEFAULT_DEVICES if chosen.ranks is None else chosen.ranks
-    devices = values.integer(given, {}, Place(Document("the setting ranks")), 1, MAX_RANKS)
-    chip = (chosen.chip or load_chip(DEFAULT_CHIP)).changed(chosen.figures)
-    topology = read_topology(Document("the setting topology"), (), chosen.topology, chip, devices, Path())
+    options, devices, chip, topology = set_up(settings)
     runtime = Runtime(
         chip,
         devices,
@@ -96,7 +80,7 @@ def simulate(
     runtime.warn_of_leaks()
     result = runtime.result(program_name(command[0], is_module))
     result.settings = recorded(settings, options)
-    return Outcome(result, ending)
+    return Ended(result, ending)
 
 
 def program_name(given: str, is_module: bool) -> str:

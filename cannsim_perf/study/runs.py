@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from cannsim_perf.result import Comparison, Result, variant_name
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.model import Scenario
 from cannsim_perf.scenario.play import Player
+from cannsim_perf.scenario.ranges import expand
 from cannsim_perf.scenario.reuse import Reuse
 from cannsim_perf.scenario.schema import Options
 
 PathLike = str | os.PathLike[str]
+_MOST_VARIANTS = 32
 
 
 def run(
@@ -31,15 +34,25 @@ def run(
     plots: bool = True,
     save_outputs: bool = False,
     progress: bool = False,
+    what_if: bool = False,
+    jobs: int | None = None,
 ) -> Result:
     """Simulate a scenario, given by path or shipped name. `settings` are as `--set` takes them.
 
     Files are written only if `out` names a folder. A mismatch is reported in the result's `faults`.
+    With `what_if`, `jobs` processes simulate it again with each main resource twice as fast.
     Raises InputError on bad input, and Deadlock if the simulation is stuck.
     """
     loaded = load_scenario(scenario, settings or {})
-    _check_output(out, data, save_outputs)
+    _check_saving(out, data, save_outputs)
+    if out is not None:
+        files.check_run(Path(out), plots)
     result = _play(Player(loaded, data, verify, full, trace), loaded.name, progress)
+    if what_if:
+        from cannsim_perf.study.what_if import rank_gains
+
+        again = partial(_latency_us, scenario, dict(settings or {}), full)
+        result.what_if = rank_gains(result, loaded.chip, loaded.topology, again, jobs, progress)
     if out is not None:
         result.files = files.write_run(result, Path(out), plots, save_outputs)
     return result
@@ -49,7 +62,7 @@ def compare(
     scenario: PathLike,
     settings: Mapping[str, Any] | None = None,
     *,
-    vary: Mapping[str, Sequence[Any]] | None = None,
+    vary: Mapping[str, Any] | None = None,
     data: bool = True,
     verify: bool = True,
     full: bool = False,
@@ -67,38 +80,39 @@ def compare(
     vary = {"dual_dst": ["off", "on"]} if vary is None else vary
     if len(vary) != 1:
         raise InputError(f"compare varies one key, and {len(vary)} were given")
-    ((key, choices),) = vary.items()
-    if isinstance(choices, str) or len(choices) < 2:
-        raise InputError(f"compare needs a list of at least two values of {key}, found {choices!r}")
+    ((key, given),) = vary.items()
+    if not 2 <= len(choices := expand(key, given)) <= _MOST_VARIANTS:
+        needs = "at least two values" if len(choices) < 2 else f"at most {_MOST_VARIANTS} values; `sweep` takes more"
+        raise InputError(f"{key}: found {len(choices)} to compare, needs {needs}")
     if key in (settings or {}):
         raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
     each_settings = [{**(settings or {}), key: choice} for choice in choices]
+    _check_saving(out, data, save_outputs)
+    if out is not None:
+        files.check_comparison(Path(out), plots)
     if os.fspath(scenario).lower().endswith(".py"):
-        from cannsim_perf.study.variant import run_variant
+        from cannsim_perf.study.variant import Variant, run_variant
 
         if save_outputs:
             raise InputError("a program has no outputs to save; it writes its own")
-        _check_output(out, data, save_outputs)
         runs = [
-            run_variant([os.fspath(scenario), *arguments], each, data=data, full=full, trace=trace)
+            run_variant(Variant([os.fspath(scenario), *arguments], False, each, data, full, trace))
             for each in each_settings
         ]
     else:
         if arguments:
             raise InputError(f"found the arguments {' '.join(arguments)}, which only a .py program takes")
         variants = [load_scenario(scenario, each) for each in each_settings]
-        _check_output(out, data, save_outputs)
         reuse = Reuse(variants[0]) if key in Options.model_fields else None
         runs = [
             _play(Player(each, data, verify, full, trace, reuse), f"{key}={each.settings[key]}", progress)
             for each in variants
         ]
     comparison = Comparison(key=key, runs=runs)
-    names = [variant_name(key, each) for each in runs]
-    for name, other in zip(names[1:], runs[1:], strict=True):
-        comparison.differences += difference(runs[0], other, name)
+    for other in runs[1:]:
+        comparison.differences += difference(runs[0], other, variant_name(key, other))
     if out is not None:
-        comparison.files = files.write_comparison(comparison, names, Path(out), plots, save_outputs)
+        comparison.files = files.write_comparison(comparison, Path(out), plots, save_outputs)
     return comparison
 
 
@@ -109,11 +123,13 @@ def check(scenario: PathLike, settings: Mapping[str, Any]) -> Scenario:
     return loaded
 
 
-def _check_output(out: PathLike | None, data: bool, save_outputs: bool) -> None:
+def _check_saving(out: PathLike | None, data: bool, save_outputs: bool) -> None:
     if save_outputs and (out is None or not data):
         raise InputError("saving outputs needs data to be computed, and a folder to write to")
-    if out is not None:
-        files.check_folder(Path(out))
+
+
+def _latency_us(scenario: PathLike, settings: dict[str, Any], full: bool, changes: Mapping[str, Any]) -> float:
+    return run(scenario, settings | dict(changes), data=False, full=full, trace=False).latency_us
 
 
 def _play(player: Player, title: str, progress: bool) -> Result:

@@ -1,49 +1,71 @@
-"""One variant of a program for `compare`, in a process of its own: a program may keep state in any module."""
+"""A program with its files, and with other settings. Those run in new processes: a program may keep any state."""
 
-import pickle
-import subprocess
+import os
 import sys
-import tempfile
 import traceback
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cannsim_perf.errors import Fault, InputError
+from cannsim_perf.report import files
 from cannsim_perf.result import Result
-from cannsim_perf.study.programs import simulate
+from cannsim_perf.study.pool import ProcessDied, in_own_process
+from cannsim_perf.study.programs import Ended, set_up, simulate
+from cannsim_perf.study.what_if import rank_gains
 
 
-def run_variant(command: Sequence[str], settings: Mapping[str, Any], **effort: bool) -> Result:
-    """What the program prints goes to standard error. If it fails, that is a fault of the result."""
-    with tempfile.TemporaryDirectory() as folder:
-        exchange = Path(folder, "exchange")
-        exchange.write_bytes(pickle.dumps((command, settings, effort)))
-        code = subprocess.run([sys.executable, "-P", "-m", __name__, exchange], stdout=2, check=False).returncode
-        if code:
-            raise Fault(f"{command[0]} ended its process with the code {code}")
-        outcome: Result | Exception = pickle.loads(exchange.read_bytes())
+class Variant(NamedTuple):
+    command: Sequence[str]
+    is_module: bool
+    settings: Mapping[str, Any]
+    data: bool
+    full: bool
+    trace: bool
+
+
+def execute(variant: Variant, out: Path, plots: bool, quiet_stdout: bool, what_if: bool) -> Ended:
+    """In this process."""
+    out, folder = out.absolute(), os.getcwd()  # The program may change directory.
+    files.check_run(out, plots)
+    with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
+        ended = simulate(*variant)
+    if what_if:
+        os.chdir(folder)
+        # One at a time, since each may write the program's files.
+        again = partial(_latency_us, variant._replace(trace=False))
+        ended.result.what_if = rank_gains(ended.result, *set_up(variant.settings)[2:], again, 1, progress=True)
+    ended.result.files = files.write_run(ended.result, out, plots, save_outputs=False)
+    return ended
+
+
+def _latency_us(variant: Variant, changes: Mapping[str, Any]) -> float:
+    return run_variant(variant._replace(settings={**variant.settings, **changes}), quiet=True).latency_us
+
+
+def run_variant(variant: Variant, quiet: bool = False) -> Result:
+    """If the program fails, that is a fault of the result."""
+    try:
+        outcome = in_own_process(_simulate, variant, quiet)
+    except ProcessDied as error:
+        raise Fault(f"{variant.command[0]}: {error}") from None
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
 
 
-def _serve(exchange: Path) -> None:
-    command, settings, effort = pickle.loads(exchange.read_bytes())
-    outcome: Result | Exception
+def _simulate(variant: Variant) -> Result | Exception:
     try:
-        outcome, ending = simulate(command, False, settings, **effort)
+        result, ending = simulate(*variant)
         if isinstance(ending, InputError):
             raise ending
-        if isinstance(ending, Exception):
-            traceback.print_exception(ending)
-            outcome.faults.append(f"the program ends with {type(ending).__name__}")
-        elif isinstance(ending, SystemExit) and ending.code:
-            outcome.faults.append(f"the program exits with {ending.code}")
     except (InputError, Fault) as error:
-        outcome = (InputError if isinstance(error, InputError) else Fault)(str(error))
-    exchange.write_bytes(pickle.dumps(outcome))
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+        return (InputError if isinstance(error, InputError) else Fault)(str(error))
+    if isinstance(ending, Exception):
+        traceback.print_exception(ending)
+        result.faults.append(f"the program ends with {type(ending).__name__}")
+    elif isinstance(ending, SystemExit) and ending.code:
+        result.faults.append(f"the program exits with {ending.code}")
+    return result

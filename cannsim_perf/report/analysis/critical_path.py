@@ -51,7 +51,7 @@ class _Walk:
 
     def run(self) -> list[Segment]:
         last = self._by_end.get((NOBODY, self._now_ps))
-        step: Next = last and partial(self._in_task, last)
+        step: Next = partial(self._in_task, last) if last else None
         idle = 0
         while step is not None and self._now_ps > self._trace.origin_ps:
             before_ps, step = self._now_ps, step()

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from cannsim_perf.dtypes import Array
 from cannsim_perf.report.analysis.index import joined
 from cannsim_perf.result import PipeTime
 from cannsim_perf.trace import NOBODY, PS_PER_US, Trace, Track, pipe_kind
@@ -19,7 +20,7 @@ def pipe_times(trace: Trace) -> list[PipeTime]:
     return [_pipe_time(trace, name, tracks, folded) for name, tracks in kinds.items()]
 
 
-def _pipe_time(trace: Trace, name: str, tracks: list[Track], folded_labels: "np.ndarray") -> PipeTime:
+def _pipe_time(trace: Trace, name: str, tracks: list[Track], folded_labels: Array) -> PipeTime:
     starts, ends, waits, causes, labels = (
         joined([getattr(track, key) for track in tracks]) for key in ("start_ps", "end_ps", "wait_ps", "cause", "label")
     )

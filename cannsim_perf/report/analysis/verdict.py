@@ -33,7 +33,8 @@ def explain(result: Result) -> None:
 
 def _verdict(result: Result, bound: str) -> str:
     def listed(causes: Sequence[CauseTime]) -> str:
-        return ", ".join(f"{each.cause} {each.time_us / result.latency_us:.0%}" for each in causes[:_MOST_CAUSES])
+        shares = [f"{each.cause} {each.time_us / result.latency_us:.0%}" for each in causes[:_MOST_CAUSES]]
+        return ", ".join([*shares[:1], *(each for each in shares[1:] if not each.endswith(" 0%"))])
 
     own = [each for each in result.critical_path if each.bound == bound]
     share = sum(each.time_us for each in own) / result.latency_us

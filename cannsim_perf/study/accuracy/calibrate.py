@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cannsim_perf.comm.calls import COLLECTIVES
 from cannsim_perf.errors import InputError, suggest
-from cannsim_perf.report import files
+from cannsim_perf.report.folder import check_file, write_file
 from cannsim_perf.study import pool
 from cannsim_perf.study.accuracy.cases import Case
 from cannsim_perf.study.accuracy.fitting import Fit, Observation
@@ -154,7 +154,7 @@ def _errors(name: str, observations: Sequence[Observation], chip: Chip, workers:
 
 
 def check_output(out: Path, original: str, tables: Sequence[Path]) -> None:
-    files.check_file(out, (".yaml", ".yml"))
+    check_file(out, (".yaml", ".yml"))
     if out.resolve() in (*chipfile.lineage(original), *(each.resolve() for each in tables)):
         raise InputError(f"-o: the new chip rests on {out}, and cannot replace it; give another name")
 
@@ -180,4 +180,4 @@ def write(outcome: Calibration, original: str, figures: Mapping[str, Any], table
     for group in dict.fromkeys(key.partition(".")[0] for key in FIGURES if key in entries):
         own = [f"  {key.partition('.')[2]}: {entry}" for key, entry in entries.items() if key.startswith(f"{group}.")]
         lines += [f"{group}:", *own]
-    return files.write_file(out, lambda path: path.write_text("\n".join(lines) + "\n", "utf-8"))
+    return write_file(out, lambda path: path.write_text("\n".join(lines) + "\n", "utf-8"))

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cannsim_perf.errors import InputError
-from cannsim_perf.report import files
+from cannsim_perf.report.folder import is_our_picture, write_file
+from cannsim_perf.report.sheets import plain_cell
 from cannsim_perf.study import pool
 from cannsim_perf.study.accuracy.methods import Job, time_job
 from cannsim_perf.study.accuracy.scores import Point, scores
@@ -75,20 +76,23 @@ def write(prediction: Prediction, out: Path, plots: bool) -> list[Path]:
     points_seen = any("." in cell for line in sheet.lines for cell in line.cells)
     comma = sheet.decimal_commas or (sheet.separator == ";" and not points_seen)
     writer = csv.writer(text, delimiter=sheet.separator, lineterminator="\n")
-    writer.writerow([*(sheet.header[at] for at in kept), *added])
+    writer.writerow(map(plain_cell, [*(sheet.header[at] for at in kept), *added]))
     for row, time_us in zip(prediction.table.rows, prediction.predicted_us, strict=True):
         cells = row.line.cells + [""] * len(sheet.header)
         shown = "" if time_us is None else str(time_us).replace(".", "," if comma else ".")
         surplus = [each for each in row.line.cells[len(sheet.header) :] if each.strip()]
-        writer.writerow([*(cells[at] for at in kept), *(shown, row.reason or "")[: len(added)], *surplus])
+        writer.writerow(
+            map(plain_cell, [*(cells[at] for at in kept), *(shown, row.reason or "")[: len(added)], *surplus])
+        )
     encoding, plot = "utf-8-sig" if sheet.marked else "utf-8", _plot_path(out)
-    written = [files.write_file(out, lambda path: path.write_text(text.getvalue(), encoding, newline=""))]
+    written = [write_file(out, lambda path: path.write_text(text.getvalue(), encoding, newline=""))]
     if plots and (points := prediction.points):
-        from cannsim_perf.report.accuracy import plot_accuracy
+        from cannsim_perf.report.plots.accuracy import plot_accuracy
+        from cannsim_perf.report.plots.figures import save
 
         whole = scores(points)[0]
         title = f"{sheet.path.name}: median error {whole.median_percent:.1f}%, 90th percentile {whole.p90_percent:.1f}%"
-        written.append(files.write_file(plot, lambda path: plot_accuracy(points, title, path)))
+        written.append(write_file(plot, lambda path: save(plot_accuracy(points, title), path)))
     else:
         plot.unlink(missing_ok=True)  # It would show the numbers of an earlier run.
     return written
@@ -97,4 +101,4 @@ def write(prediction: Prediction, out: Path, plots: bool) -> list[Path]:
 def _plot_path(out: Path) -> Path:
     """Never that of a picture that is not ours."""
     names = itertools.chain([f"{out.stem}.png"], (f"{out.stem}~{copy}.png" for copy in itertools.count(2)))
-    return next(path for path in map(out.with_name, names) if not path.exists() or files.is_our_picture(path))
+    return next(path for path in map(out.with_name, names) if not path.exists() or is_our_picture(path))

@@ -1,16 +1,14 @@
 """`moe.png`: for each dispatch, the traffic between ranks and the load of each expert."""
 
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from cannsim_perf.report.plots.figures import drawing, shortened
 from cannsim_perf.result import MoeResult
 
 _MOST_STEPS = 4
@@ -18,17 +16,16 @@ _MOST_NUMBERED_RANKS = 8
 _SHADES, _STRAGGLER = ("#0072b2", "#56b4e9"), "#d55e00"
 
 
-def plot_moe(steps: Sequence[MoeResult], path: Path) -> None:
+@drawing()
+def plot_moe(steps: Sequence[MoeResult]) -> Figure:
     shown = ([each for each in steps if each.op == "moe_dispatch"] or steps)[:_MOST_STEPS]
-    with rc_context({"text.parse_math": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(13, 4.6 * len(shown)), layout="constrained")
-        for part, step in zip(figure.subfigures(len(shown), squeeze=False).flat, shown, strict=True):
-            part.suptitle(f"{step.name}: {step.verdict}", weight="bold")
-            traffic, load = part.subplots(1, 2, width_ratios=(1, 1.6))
-            _traffic(traffic, step)
-            _load(load, step)
-        figure.savefig(path, dpi=100)
+    figure = Figure(figsize=(13, 4.6 * len(shown)), layout="constrained")
+    for part, step in zip(figure.subfigures(len(shown), squeeze=False).flat, shown, strict=True):
+        part.suptitle(f"{shortened(step.name)}: {step.verdict}", weight="bold")
+        traffic, load = part.subplots(1, 2, width_ratios=(1, 1.6))
+        _traffic(traffic, step)
+        _load(load, step)
+    return figure
 
 
 def _traffic(axes: Axes, step: MoeResult) -> None:

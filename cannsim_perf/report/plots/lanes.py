@@ -10,31 +10,12 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgb
 
 from cannsim_perf.dtypes import Array
+from cannsim_perf.report.plots.figures import shortened
+from cannsim_perf.report.styles import FOLDED, STYLES, WAIT
 from cannsim_perf.trace import PS_PER_US, Trace, Track, column
 
 WIDTH_PX = 1300  # Of the axes.
-WAIT = "waits for a flag"
-FOLDED = "folded"
 _HATCH: dict[str, Any] = {"facecolor": "none", "edgecolor": "#00000060", "linewidth": 0, "hatch": "//"}
-# By kind of event: its entry in the legend and its colour. The pipes' colours suit colour-blind readers.
-STYLES = {
-    "call": ("host call", "#7f7f7f"),
-    "sync": ("host waits", "#f0e6d2"),
-    "kernel": ("kernel", "#332288"),
-    "memcpy": ("copy", "#117733"),
-    "collective": ("collective", "#882255"),
-    "link": ("link in use", "#44aa99"),
-    "HCCL": ("AIV in a collective", "#aa4499"),
-    "AICPU": ("AICPU", "#8c6d31"),
-    "S": ("S issue", "#b5b35c"),
-    "MTE2": ("MTE2 load", "#56b4e9"),
-    "MTE1": ("MTE1 to L0", "#0072b2"),
-    "M": ("M cube", "#d55e00"),
-    "FIX": ("FIX from L0C", "#cc79a7"),
-    "V": ("V vector", "#009e73"),
-    "MTE3": ("MTE3 store", "#e69f00"),
-    WAIT: (WAIT, "#dde3ea"),
-}
 _MOST_BARS = 200  # A lane with more events than this is shaded by how busy each pixel is.
 _MOST_LINKS = 60
 _CHARACTER_PX = 6.2
@@ -147,7 +128,16 @@ def _name_bars(axes: Axes, trace: Trace, y: int, starts: Array, ends: Array, lab
         if name != FOLDED and (end - start) / (edges[1] - edges[0]) > _CHARACTER_PX * len(name) + 4:
             colour = "black" if np.dot(to_rgb(STYLES[kind][1]), (0.3, 0.59, 0.11)) > 0.55 else "white"
             middle_us = ((start + end) / 2 - trace.origin_ps) / PS_PER_US
-            axes.text(middle_us, y, name, ha="center", va="center_baseline", fontsize=8, color=colour, zorder=4)
+            axes.text(
+                middle_us,
+                y,
+                shortened(name, 200),
+                ha="center",
+                va="center_baseline",
+                fontsize=8,
+                color=colour,
+                zorder=4,
+            )
 
 
 def _name_rows(axes: Axes, rows: Sequence[Row], thin: bool) -> None:
@@ -162,6 +152,6 @@ def _name_rows(axes: Axes, rows: Sequence[Row], thin: bool) -> None:
     if not thin:
         ticks, names = list(map(float, range(len(rows)))), [row.name for row in rows]
         axes.hlines(np.arange(len(rows)) + 0.5, *axes.get_xlim(), color="white", linewidth=2, zorder=1)
-    axes.set_yticks(ticks, [name if len(name) <= 27 else name[:24] + "..." for name in names], fontsize=8)
+    axes.set_yticks(ticks, [shortened(name, 27) for name in names], fontsize=8)
     axes.tick_params(axis="y", length=0)
     axes.tick_params(axis="x", labelsize=8)

@@ -1,17 +1,19 @@
 """`timeline.png`: the whole run, then the cores while they work, a lane for each pipe."""
 
-import warnings
+import math
+import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from cannsim_perf.report.lanes import FOLDED, STYLES, WIDTH_PX, Row, draw_rows
+from cannsim_perf.errors import InputError
+from cannsim_perf.report.plots.figures import drawing, shortened
+from cannsim_perf.report.plots.lanes import WIDTH_PX, Row, draw_rows
+from cannsim_perf.report.styles import FOLDED, STYLES
 from cannsim_perf.result import Comparison, Result, variant_name
-from cannsim_perf.trace import PS_PER_US, Trace, Track, pipe_kind
+from cannsim_perf.trace import PS_PER_US, Trace, Track, lane_name, pipe_kind
 
 _DPI = 100
 _ROW_PX, _THIN_ROW_PX, _THIN_GROUP_PX = 17, 3, 14
@@ -19,6 +21,7 @@ _LEFT_PX, _RIGHT_PX, _TOP_PX, _ABOVE_PX, _BELOW_PX = 175, 25, 62, 26, 42
 _MOST_RANKS = 2
 _MOST_HOST_ROWS = 32
 _MOST_DETAIL_CORES = 2
+_MOST_CHOSEN_LANES = 2000
 _MOST_NAMED_ROWS, _MOST_GROUPS = 32, 32
 
 
@@ -37,7 +40,7 @@ class _Panel(NamedTuple):
         return max(_THIN_ROW_PX * len(self.rows), _THIN_GROUP_PX * len({row.group for row in self.rows}))
 
 
-def plot_run(result: Result, path: Path) -> None:
+def plot_run(result: Result) -> Figure:
     trace = result._trace
     panels = [_Panel("Whole run", trace, _overview(result), _whole([result]))]
     panels += _cluster(result, "", _whole([result]))
@@ -49,10 +52,10 @@ def plot_run(result: Result, path: Path) -> None:
             panels.append(_Panel(f"The busiest core{rank}", trace, _pipes([max(cores, key=_busy_ps)]), window))
             title = f"All {len(cores)} cores in use{rank}, each with its lanes in the same order"
             panels.append(_Panel(title, trace, _pipes(cores), window, thin=True))
-    _render(f"{result.name} on {result.chip}: {result.latency_us:,.3f} us", panels, path)
+    return _render(f"{result.name} on {result.chip}: {result.latency_us:,.3f} us", panels)
 
 
-def plot_comparison(comparison: Comparison, path: Path) -> None:
+def plot_comparison(comparison: Comparison) -> Figure:
     """Like panels of all runs share one time axis."""
     runs = comparison.runs
     names = [variant_name(comparison.key, run) for run in runs]
@@ -78,7 +81,44 @@ def plot_comparison(comparison: Comparison, path: Path) -> None:
             fix = f"; FIX is busy for {run.busy_us['FIX']:,.3f} us over all cores" if run.busy_us["FIX"] else ""
             title = f"{name}: {which}{fix}"
             panels.append(_Panel(title, run._trace, _pipes(shown), _core_window(traces)))
-    _render(f"{runs[0].name}: {' against '.join(names)}", panels, path)
+    return _render(f"{runs[0].name}: {' against '.join(names)}", panels)
+
+
+def plot_excerpt(
+    runs: Sequence[tuple[str, Result]], window_us: tuple[float, float] | None, lanes: Sequence[str]
+) -> Figure:
+    """Of runs with their titles. Without `lanes` it shows the overview and the busiest core."""
+    whole_ps = _whole([run for _, run in runs])
+    start_ps, end_ps = (each * PS_PER_US for each in window_us) if window_us else whole_ps
+    if start_ps >= whole_ps[1]:
+        raise InputError(f"--window: starts at {start_ps / PS_PER_US:g} us, after the end of the run")
+    window_ps, panels = (start_ps, whole_ps[1] if end_ps == math.inf else end_ps), []
+    names = [lane_name(track) for _, run in runs for track in run._trace.ordered_tracks()]
+    patterns = [re.compile(rf"(?<!\S){_wildcards(each)}(?!\S)", re.I) for each in lanes]
+    for given, pattern in zip(lanes, patterns, strict=True):
+        if not any(map(pattern.search, names)):
+            some = "', '".join(names[:: max(1, len(names) // 4)][:5])
+            raise InputError(f"--lanes: no lane has '{given}' in its name; they are named like '{some}'")
+    for title, run in runs:
+        trace = run._trace
+        if not lanes:
+            busiest = [max(cores, key=_busy_ps)] if (cores := _cores(trace)) else []
+            panels.append(_Panel(f"{title}: overview", trace, _overview(run), window_ps))
+            panels.append(_Panel(f"{title}: the busiest core", trace, _pipes(busiest), window_ps))
+            continue
+        tracks = [track for track in trace.ordered_tracks() if any(each.search(lane_name(track)) for each in patterns)]
+        if len(tracks) > _MOST_CHOSEN_LANES:
+            raise InputError(f"--lanes: found {len(tracks):,} lanes, needs at most {_MOST_CHOSEN_LANES:,}")
+        rows = [
+            Row(f"rank {each.rank} " * (run.ranks > 1) + each.group, lane_name(each, run.ranks > 1), [each])
+            for each in tracks
+        ]
+        panels.append(_Panel(title, trace, rows, window_ps, thin=len(rows) > 3 * _MOST_NAMED_ROWS))
+    return _render(f"{runs[0][1].name}, from {window_ps[0] / PS_PER_US:g} to {window_ps[1] / PS_PER_US:g} us", panels)
+
+
+def _wildcards(pattern: str) -> str:
+    return ".*".join(map(re.escape, re.split(r"\*+", " ".join(pattern.split()))))
 
 
 def _whole(results: Sequence[Result]) -> tuple[float, float]:
@@ -172,41 +212,39 @@ def _core_window(traces: Sequence[Trace]) -> tuple[float, float]:
     return first - margin, last + margin
 
 
-def _render(title: str, panels: list[_Panel], path: Path) -> None:
+@drawing()
+def _render(title: str, panels: list[_Panel]) -> Figure:
     panels = [panel for panel in panels if panel.rows]
     width = _LEFT_PX + WIDTH_PX + _RIGHT_PX
     height = _TOP_PX + sum(_ABOVE_PX + panel.height_px + _BELOW_PX for panel in panels)
-    # Names are the user's: a dollar sign is no formula, and a glyph that the font lacks is no error.
-    with rc_context({"text.parse_math": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(width / _DPI, height / _DPI), dpi=_DPI)
-        figure.text(_LEFT_PX / width, 1 - 10 / height, title, va="top", fontsize=13, weight="bold")
-        drawn: set[str] = set()
-        top = height - _TOP_PX
-        for panel in panels:
-            top -= _ABOVE_PX + panel.height_px
-            axes = figure.add_axes((_LEFT_PX / width, top / height, WIDTH_PX / width, panel.height_px / height))
-            top -= _BELOW_PX
-            drawn |= draw_rows(axes, panel.trace, panel.rows, panel.window_ps, panel.thin)
-            if panel.end_us is not None:
-                axes.axvline(panel.end_us, color="black", linewidth=0.8, linestyle="--", zorder=6)
-            axes.set_title(panel.title, loc="left", fontsize=10, pad=4)
-            axes.set_xlabel("time since the first submission (us)", fontsize=8, labelpad=2)
-            axes.ticklabel_format(axis="x", useOffset=False, style="plain")
-        handles = [Patch(color=colour, label=name) for kind, (name, colour) in STYLES.items() if kind in drawn]
-        handles += [Patch(fill=False, edgecolor="grey", hatch="////", label="folded: a bar sums busy time")] * (
-            FOLDED in drawn
+    figure = Figure(figsize=(width / _DPI, height / _DPI), dpi=_DPI)
+    figure.text(_LEFT_PX / width, 1 - 10 / height, shortened(title, 115), va="top", fontsize=13, weight="bold")
+    drawn: set[str] = set()
+    top = height - _TOP_PX
+    for panel in panels:
+        top -= _ABOVE_PX + panel.height_px
+        axes = figure.add_axes((_LEFT_PX / width, top / height, WIDTH_PX / width, panel.height_px / height))
+        top -= _BELOW_PX
+        drawn |= draw_rows(axes, panel.trace, panel.rows, panel.window_ps, panel.thin)
+        if panel.end_us is not None:
+            axes.axvline(panel.end_us, color="black", linewidth=0.8, linestyle="--", zorder=6)
+        axes.set_title(shortened(panel.title, 160), loc="left", fontsize=10, pad=4)
+        axes.set_xlabel("time since the first submission (us)", fontsize=8, labelpad=2)
+        axes.ticklabel_format(axis="x", useOffset=False, style="plain")
+    handles = [Patch(color=colour, label=name) for kind, (name, colour) in STYLES.items() if kind in drawn]
+    handles += [Patch(fill=False, edgecolor="grey", hatch="////", label="folded: a bar sums busy time")] * (
+        FOLDED in drawn
+    )
+    if handles:
+        figure.legend(
+            handles=handles,
+            loc="upper left",
+            bbox_to_anchor=((_LEFT_PX - 10) / width, 1 - 30 / height),
+            ncols=len(handles),
+            fontsize=8,
+            frameon=False,
+            columnspacing=1.1,
+            handlelength=1.2,
+            handletextpad=0.4,
         )
-        if handles:
-            figure.legend(
-                handles=handles,
-                loc="upper left",
-                bbox_to_anchor=((_LEFT_PX - 10) / width, 1 - 30 / height),
-                ncols=len(handles),
-                fontsize=8,
-                frameon=False,
-                columnspacing=1.1,
-                handlelength=1.2,
-                handletextpad=0.4,
-            )
-        figure.savefig(path)
+    return figure

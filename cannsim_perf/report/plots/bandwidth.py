@@ -1,0 +1,44 @@
+"""`bandwidth.png` of `hccl-test`."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from cannsim_perf.report.plots.figures import drawing
+from cannsim_perf.result import BandwidthRow
+
+
+def _size(nbytes: float, _: object) -> str:
+    power = min(3, max(0, (int(nbytes).bit_length() - 1) // 10))
+    return f"{nbytes / 1024**power:.3g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+@drawing()
+def plot_bandwidth(rows: Sequence[BandwidthRow], title: str) -> Figure:
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    figure.suptitle(title)
+    panels = (("alg_bandwidth_gb_s", "algorithm bandwidth (GB/s)"), ("aveg_time_us", "mean time (us)"))
+    for axes, (field, label) in zip(figure.subplots(1, 2), panels, strict=True):
+        axes.plot([row.data_size_bytes for row in rows], [getattr(row, field) for row in rows], color="#bbbbbb")
+        for how in dict.fromkeys((row.mode, row.algorithm) for row in rows):
+            alike = [row for row in rows if (row.mode, row.algorithm) == how]
+            axes.plot(
+                [row.data_size_bytes for row in alike],
+                [getattr(row, field) for row in alike],
+                "o",
+                label=", ".join(how),
+            )
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter(FuncFormatter(_size))
+        axes.set(xlabel="size of the larger buffer", ylabel=label)
+        if field == "aveg_time_us" and max(row.aveg_time_us for row in rows) > 5 * rows[0].aveg_time_us:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter(NullFormatter())
+        else:
+            axes.set_ylim(0, 1.1 * max(getattr(row, field) for row in rows))
+        axes.grid(alpha=0.3)
+        axes.legend()
+    return figure

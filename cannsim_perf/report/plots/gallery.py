@@ -1,0 +1,22 @@
+"""The pictures of a run, a comparison or a sweep, by the names of their files."""
+
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from cannsim_perf.report.plots import sweep, timeline
+from cannsim_perf.report.plots.moe import plot_moe
+from cannsim_perf.result import Comparison, Outcome, Result, Sweep
+
+
+def pictures(outcome: Outcome) -> Iterator[tuple[str, Figure]]:
+    if isinstance(outcome, Sweep):
+        yield from sweep.pictures(outcome)
+    elif isinstance(outcome, Comparison):
+        if all(run._trace.complete for run in outcome.runs):
+            yield "timeline", timeline.plot_comparison(outcome)
+    elif isinstance(outcome, Result):
+        if outcome._trace.complete:
+            yield "timeline", timeline.plot_run(outcome)
+        if outcome.moe:
+            yield "moe", plot_moe(outcome.moe)

@@ -1,0 +1,95 @@
+"""Bandwidth over time, and the roofline."""
+
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from cannsim_perf.report.plots.figures import COLOURS, drawing, shortened
+from cannsim_perf.trace import PS_PER_US, Trace
+
+_MOST_KERNELS = 12
+
+
+class Point(NamedTuple):
+    """A step over all its executions. A FLOP per picosecond is a TFLOP per second."""
+
+    name: str
+    flops_per_byte: float
+    flops_per_ps: float
+
+
+def roofline_points(trace: Trace) -> list[Point]:
+    """Of the steps that take longest. One that L2 serves wholly has an infinite intensity."""
+    times_ps, flops, nbytes = Counter[str](), Counter[str](), Counter[str]()
+    for task in trace.tasks:
+        if task.end_ps > task.start_ps and task.cube_flops + task.vector_flops:
+            name = trace.labels[task.label].name
+            times_ps[name] += task.end_ps - task.start_ps
+            flops[name] += task.cube_flops + task.vector_flops
+            nbytes[name] += task.hbm_bytes
+    return [
+        Point(name, flops[name] / nbytes[name] if nbytes[name] else np.inf, flops[name] / time_ps)
+        for name, time_ps in times_ps.most_common(_MOST_KERNELS)
+    ]
+
+
+def _panel() -> tuple[Figure, Axes]:
+    # A fixed layout, since working one out would take as long as the drawing.
+    figure = Figure(figsize=(7.4, 3.1))
+    axes = figure.add_axes((0.09, 0.15, 0.58, 0.81))
+    axes.tick_params(labelsize=9)
+    axes.grid(alpha=0.3)
+    return figure, axes
+
+
+def _legend(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1.03), fontsize=8.5, frameon=False, labelspacing=0.35)
+
+
+@drawing()
+def plot_flows(trace: Trace) -> Figure | None:
+    if not trace.flows or trace.end_ps <= trace.origin_ps:
+        return None
+    figure, axes = _panel()
+    for (name, flow), colour in zip(trace.flows.items(), itertools.cycle(COLOURS)):
+        times_ps, rates = flow.rates(trace.origin_ps)
+        label = f"{shortened(name, 20)}, {flow.bytes_per_ps * 1e3:,.0f} GB/s"
+        edges_us = (times_ps - trace.origin_ps) / PS_PER_US
+        axes.plot(edges_us, 100 * rates / flow.bytes_per_ps, drawstyle="steps-post", color=colour, label=label, lw=1.1)
+    axes.set(xlabel="time (us)", ylabel="share of the rate (%)", ylim=(0, 104))
+    axes.margins(x=0)
+    _legend(axes)
+    return figure
+
+
+@drawing()
+def plot_roofline(trace: Trace) -> Figure | None:
+    if not (points := roofline_points(trace)):
+        return None
+    figure, axes = _panel()
+    hbm, peaks = trace.capacities["HBM"], {name: trace.capacities[name] for name in ("cube", "vector")}
+    known = [
+        *(each.flops_per_byte for each in points if each.flops_per_byte < np.inf),
+        *(p / hbm for p in peaks.values()),
+    ]
+    left, right = min(known) / 4, max(known) * 4
+    for (name, peak), style, dtype in zip(peaks.items(), ("-", "--"), ("fp16", "fp32"), strict=True):
+        label = f"HBM, then {name} in {dtype}"
+        axes.plot([left, peak / hbm, right], [left * hbm, peak, peak], style, color="#555555", lw=1, label=label)
+    for point, (marker, colour) in zip(points, itertools.product("os", COLOURS), strict=False):
+        cached = point.flops_per_byte == np.inf
+        label = shortened(point.name, 20) + ", all from L2" * cached
+        at = (right / 1.1 if cached else point.flops_per_byte, point.flops_per_ps)
+        axes.plot(*at, ">" if cached else marker, color=colour, label=label)
+    axes.set(xscale="log", yscale="log", xlim=(left, right), xlabel="FLOP per byte of HBM traffic", ylabel="TFLOP/s")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(numticks=7))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_locator(NullLocator())
+    _legend(axes)
+    return figure

@@ -1,0 +1,36 @@
+"""`report`: draws a stored run again, whole or in part."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cannsim_perf.errors import InputError
+from cannsim_perf.report import files
+from cannsim_perf.report.folder import check_file, write_file, write_folder
+from cannsim_perf.report.plots.figures import save
+from cannsim_perf.report.plots.timeline import plot_excerpt
+from cannsim_perf.result import Outcome, titled_runs
+
+FORMATS = ("png", "svg")
+
+
+def redraw(outcome: Outcome, folder: Path, suffix: str) -> list[Path]:
+    return write_folder(folder, lambda stage: files.draw(outcome, stage, suffix), keep=True)
+
+
+def draw_excerpt(
+    outcome: Outcome,
+    folder: Path,
+    out: Path | None,
+    suffix: str,
+    window_us: tuple[float, float] | None,
+    lanes: Sequence[str],
+) -> list[Path]:
+    runs = titled_runs(outcome)
+    if not runs or not all(run._trace.complete for _, run in runs):
+        raise InputError(f"{folder} has no timeline: it is from a sweep, or from a run with --no-trace")
+    if out is not None:
+        check_file(out, tuple(f".{each}" for each in FORMATS))
+    figure = plot_excerpt(runs, window_us, lanes)
+    if out is not None:
+        return [write_file(out, lambda path: save(figure, path))]
+    return write_folder(folder, lambda stage: save(figure, stage / f"excerpt.{suffix}"), keep=True)

@@ -1,0 +1,1 @@
+"""`sweep`: a scenario over a grid of settings."""
