@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cannsim_perf.runtime.codes import AclError
     from cannsim_perf.study.runs import compare, run
     from cannsim_perf.study.sweep.grid import sweep
-    from cannsim_perf.study.tune import tune
+    from cannsim_perf.study.tuning.tune import tune
 
     pypto: Any
 
@@ -56,7 +56,7 @@ _HOMES = {
     "machine": ("Buffer", "Communicator", "Event", "Graph", "Machine", "Stream"),
     "study.runs": ("compare", "run"),
     "study.sweep.grid": ("sweep",),
-    "study.tune": ("tune",),
+    "study.tuning.tune": ("tune",),
 }
 
 

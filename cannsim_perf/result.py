@@ -88,10 +88,10 @@ class MoeResult:
 
 @dataclass(frozen=True, kw_only=True)
 class CauseTime:
-    """How much of the critical path has one cause. `bound` is the verdict that it counts towards, if any."""
+    """How much of the critical path has one cause. `bound` is the verdict that it counts towards."""
 
     cause: str
-    bound: str | None
+    bound: str
     time_us: float
 
 

@@ -65,6 +65,14 @@ In `link_chain` each product waits for the one before, so the savings add up, an
 In `mega` the fp32 products take far longer than the copies, which hide behind the next product on all but
 a core's last tile.
 
+## When it pays
+
+`cannsim-perf sweep sweeps/dualdst --metric kernel_us` maps the gain of independent pairs of 128 by 64 halves, over K and the number of pairs.
+
+![Kernel time saved, over K and the number of pairs](dualdst/sweep.png)
+
+{sweep}
+
 ## Timelines
 
 ![max_gain](dualdst/max_gain.png)
@@ -86,6 +94,15 @@ These are the assumed figures:
 | Figure | Value | Source |
 |---|--:|---|
 {assumed}
+"""
+
+SWEEP = """\
+- **It pays in short kernels with a short K**, where the copy is a large part of the critical path. With at most one pair on each of the {cores}
+  cores it saves {one_wave_ns} ns whatever K is: {short} of the kernel up to K = 128, and {long} at 1024.
+- **More pairs do not multiply the saving.** With several on a core it saves {many_ns} ns, since most copies hide behind the loads and stores of other tiles.
+  The best point is {best}; there the critical path changes, in us, by {best_causes}.
+- **It hardly pays with a long K and many pairs.** The least gain is {worst}.
+- It pays once for each pair only where each product waits for the one before, as in `link_chain`.\
 """
 
 
@@ -156,6 +173,41 @@ def ranges_row(name: str, comparison: Comparison) -> str:
     return f"| `{name}` | {' | '.join(cells)} | `{most.split()[0]}` |"
 
 
+def sweep_findings() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        sweep = cannsim_perf.sweep("sweeps/dualdst", metric="kernel_us", out=folder, progress=True)
+        if not all(row["verified"] for row in sweep.rows):
+            raise SystemExit("sweeps/dualdst is wrong, so the report stays as it was")
+        shutil.copy(Path(folder, "gain.png"), PLOTS / "sweep.png")
+    points = {(off["k"], off["pairs"]): (off, on) for off, on in zip(sweep.rows[::2], sweep.rows[1::2], strict=True)}
+    saved_ns = {at: 1e3 * (off["kernel_us"] - on["kernel_us"]) for at, (off, on) in points.items()}
+    gains = {at: saved_ns[at] / 1e3 / off["kernel_us"] for at, (off, _) in points.items()}
+    cores, best, worst = (
+        load_chip("950PR")["cores.count"],
+        max(gains, key=gains.__getitem__),
+        min(gains, key=gains.__getitem__),
+    )
+
+    def extent(values: dict[tuple[int, int], float], within: Callable[[int, int], bool], form: str) -> str:
+        own = sorted(value for at, value in values.items() if within(*at))
+        return " to ".join(dict.fromkeys(format(each, form) for each in (own[0], own[-1])))
+
+    def causes(at: tuple[int, int]) -> str:
+        compared = cannsim_perf.compare("sweeps/dualdst", {"k": at[0], "pairs": at[1]}, data=False)
+        return compared.differences[0].partition("in us: ")[2]
+
+    return SWEEP.format(
+        cores=cores,
+        one_wave_ns=extent(saved_ns, lambda _, pairs: pairs <= cores, ".0f"),
+        short=extent(gains, lambda k, pairs: pairs <= cores and k <= 128, ".1%"),
+        long=extent(gains, lambda k, pairs: pairs <= cores and k >= 1024, ".1%"),
+        many_ns=extent(saved_ns, lambda _, pairs: pairs > cores, ".0f"),
+        best=f"K = {best[0]} with {best[1]} pairs, at {gains[best]:.1%}",
+        best_causes=causes(best),
+        worst=f"{gains[worst]:.1%}, at K = {worst[0]} with {worst[1]} pairs",
+    )
+
+
 def plot_gains(comparisons: dict[str, Comparison]) -> None:
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     for axes, which in zip(figure.subplots(1, len(TIMES), sharey=True), TIMES, strict=True):
@@ -186,6 +238,7 @@ def main() -> None:
         total=span(comparisons, "end to end"),
         times="\n".join(times_row(*each) for each in comparisons.items()),
         bounds="\n".join(bounds_row(*each) for each in comparisons.items()),
+        sweep=sweep_findings(),
         ranges="\n".join(ranges_row(*each) for each in comparisons.items()),
         assumed="\n".join(f"| `{k}` | {f.value:.4g} {f.unit} | {f.source} |" for k, f in figures.items() if k in used),
     )

@@ -13,7 +13,7 @@ from cannsim_perf.report.styles import STYLES
 def test_two_runs_write_the_same_bytes(cli, tmp_path):
     for out in "ab":
         assert cli("run", "dualdst/long_chain", "--out", out, "--no-plots").returncode == 0
-    for name in ("result.json", "trace.json"):
+    for name in ("result.json", "trace.json", "trace.npz", "op_summary.csv"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
 
 
@@ -23,7 +23,7 @@ def test_run_prints_a_summary_and_writes_its_files(cli, tmp_path):
     result = json.loads((folder / "result.json").read_text())
     assert (done.returncode, done.stderr) == (0, "")
     assert f"{result['latency_us']:.3f} us" in done.stdout
-    assert "result.json, timeline.png, trace.json, outputs/" in done.stdout
+    assert "op_summary.csv, report.html, result.json, timeline.png, trace.json, trace.npz, outputs/" in done.stdout
     assert (result["format"], result["verified"], result["settings"]) == (1, True, {"half": 32})
     assert set(result["busy_us"]) == {"M", "V", "S", "MTE1", "MTE2", "MTE3", "FIX"}
     assert np.load(folder / "outputs/left.npy").shape == (64, 32)
@@ -79,7 +79,7 @@ def test_a_new_run_removes_its_own_leftovers_and_nothing_else(tmp_path):
     (tmp_path / "dual_dst=on" / "notes.txt").write_text("mine")
     cannsim_perf.run("dualdst/split_n", out=tmp_path, plots=False)
     left = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("[!.]*")}
-    assert left == {"result.json", "trace.json", "dual_dst=on", "dual_dst=on/notes.txt"}
+    assert left == {"op_summary.csv", "result.json", "trace.json", "trace.npz", "dual_dst=on", "dual_dst=on/notes.txt"}
 
 
 @pytest.mark.parametrize("settings", [{"branches": 1, "per_branch": 1}, {"branches": 7}])

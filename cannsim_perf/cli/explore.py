@@ -79,7 +79,7 @@ def tune(
 ) -> None:
     """Search the tile sizes of a scenario's operators and kernels, and print the best as settings."""
     from cannsim_perf.cli.summary import show
-    from cannsim_perf.study import tune as study
+    from cannsim_perf.study.tuning import tune as study
 
     outcome = study.tune(
         scenario,

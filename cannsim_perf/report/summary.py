@@ -40,7 +40,7 @@ def faults_of(outcome: Outcome) -> list[str]:
     return outcome.faults if isinstance(outcome, Result) else []
 
 
-def verified_text(verified: bool | None) -> str:
+def _verified(verified: bool | None) -> str:
     return {True: "yes", False: "NO", None: "not checked"}[verified]
 
 
@@ -79,14 +79,16 @@ def _of_run(result: Result, whole: bool) -> Summary:
     rows = [
         ("latency", f"{result.latency_us:,.3f} us"),
         ("kernels", f"{result.kernel_us:,.3f} us"),
-        ("verified", verified_text(result.verified)),
+        ("verified", _verified(result.verified)),
         ("busiest", _busiest(result)),
     ]
     if result.dual_dst:
         rows.append(("dual-dst pairs", f"{result.counters['dual_dst_pairs']:,}"))
     rows.append(("assumed figures", f"{len(result.assumed_figures)}, listed in result.json"))
     parts: list[Table | str] = [Table(None, rows, "ll"), *filter(None, [result.verdict])]
-    slowest = {step.name: step for step in sorted(result.steps, key=lambda step: step.duration_us * step.count)}
+    slowest = {
+        step.name: step for step in sorted(result.steps, key=lambda step: (step.duration_us * step.count, -step.rank))
+    }
     steps = [
         (
             s.name,
@@ -121,7 +123,7 @@ def _of_comparison(comparison: Comparison) -> Summary:
         rows.append(["dual-dst pairs", *(f"{run.counters['dual_dst_pairs']:,}" for run in runs)])
     if any(run.counters["link_bytes"] for run in runs):
         rows.append(["link bytes", *(f"{run.counters['link_bytes']:,}" for run in runs)])
-    rows += [["verified", *(verified_text(run.verified) for run in runs)], ["busiest", *map(_busiest, runs)]]
+    rows += [["verified", *(_verified(run.verified) for run in runs)], ["busiest", *map(_busiest, runs)]]
     names = [variant_name(comparison.key, run) for run in runs]
     parts: list[Table | str] = [Table(["", *names], rows, "l" + "r" * len(runs))]
     if comparison.outputs_identical is not None:
@@ -141,7 +143,7 @@ def _of_sweep(sweep: Sweep, whole: bool) -> Summary:
 
     def cells(row: dict[str, Any]) -> list[str]:
         numbers = ["" if row[each] is None else f"{row[each]:,.{3 * each.endswith('_us')}f}" for each in figures]
-        state = "failed" if row["status"] == "failed" else verified_text(row["verified"])
+        state = "failed" if row["status"] == "failed" else _verified(row["verified"])
         return [*(setting_text(row[key]) for key in keys), *numbers, row["bound"] or "", state]
 
     def named(row: dict[str, Any]) -> str:
@@ -168,10 +170,11 @@ def _of_tuning(tuning: Tuning) -> Summary:
         return f"{times_us[which]:,.3f}{change}"
 
     rows = [(which, cell(tuning.latency_us, which), cell(tuning.kernel_us, which)) for which in tuning.latency_us]
+    checked = {True: "verified with data", False: "WRONG", None: "not verified"}[tuning.verified]
     legal = sum(trial["reason"] is None for trial in tuning.trials)
     parts: list[Table | str] = [
         Table(("tiling", "latency us", "kernels us"), rows, "lrr"),
-        f"{legal:,} of {len(tuning.trials):,} tilings ran. The best is verified: {verified_text(tuning.verified)}",
+        f"{legal:,} of {len(tuning.trials):,} tilings ran; the best is {checked}",
         *(f"note: {each}" for each in tuning.notes),
     ]
     flags = " ".join(f"--set {shlex.quote(f'{key}={setting_text(value)}')}" for key, value in tuning.settings.items())

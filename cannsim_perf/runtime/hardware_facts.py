@@ -19,8 +19,12 @@ def describe_hardware(world: World) -> None:
     trace.capacities = {name: buffer_bytes(chip, name) for _, name in BUFFERS} | {
         "cores": chip["cores.count"],
         "clock": chip["cores.clock_mhz"] / 1e6,
-        "cube": 2 * chip["cube.fp16_macs_per_cycle"] * core_cycles_per_ps,
-        "vector": 2 * REPEAT_BYTES / 4 / chip["vector.unary_cycles"] / _fused_share(world) * core_cycles_per_ps,
+        **{
+            f"cube in {dtype}": 2 * chip[key] * core_cycles_per_ps
+            for dtype in ("fp16", "fp32", "int8", "fp8")
+            if (key := f"cube.{dtype}_macs_per_cycle") in chip
+        },
+        "vector in fp32": 2 * REPEAT_BYTES / 4 / chip["vector.unary_cycles"] / _fused_share(world) * core_cycles_per_ps,
         "HBM": bytes_per_ps(chip, "hbm.bandwidth_gb_s") * chip["hbm.efficiency"],
     }
     samples = [each for each in meter.samples if each[0] < trace.end_ps]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cannsim_perf.errors import suggest
+from hwmodels.units import convert
 
 MAX_LENGTH = 500
 
@@ -29,6 +30,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": math.sqrt,
 }
 _WORD = re.compile(r"(?<![\w.])[^\W\d]\w*")
+_SIZE = re.compile(r"\d+(\.\d+)? ?([KMGT]i|[kKMGT])B")  # Such as 64KiB, which is its number of bytes.
 _LEADING_ZEROS = re.compile(r"(?<![\w.])0+(?=\d)")
 
 
@@ -46,6 +48,8 @@ def evaluate(value: Any, params: Mapping[str, Any]) -> Any:
     text = value.strip()
     if text in params:
         return params[text]
+    if _SIZE.fullmatch(text):
+        return convert(text, "B")
     words = _WORD.findall(text)
     uses_params = any(word in params for word in words)
     if not uses_params and (text in _FUNCTIONS or any(word not in _FUNCTIONS for word in words)):

@@ -51,7 +51,7 @@ def run(
     if what_if:
         from cannsim_perf.study.what_if import rank_gains
 
-        again = partial(_latency_us, scenario, dict(settings or {}), full)
+        again = partial(_latency_us, scenario, dict(settings or {}), full, data and _is_steered(loaded, full, result))
         result.what_if = rank_gains(result, loaded.chip, loaded.topology, again, jobs, progress)
     if out is not None:
         result.files = files.write_run(result, Path(out), plots, save_outputs)
@@ -128,8 +128,16 @@ def _check_saving(out: PathLike | None, data: bool, save_outputs: bool) -> None:
         raise InputError("saving outputs needs data to be computed, and a folder to write to")
 
 
-def _latency_us(scenario: PathLike, settings: dict[str, Any], full: bool, changes: Mapping[str, Any]) -> float:
-    return run(scenario, settings | dict(changes), data=False, full=full, trace=False).latency_us
+def _is_steered(scenario: Scenario, full: bool, result: Result) -> bool:
+    """Whether its time depends on computed data, as that of a routing may."""
+    try:
+        return Player(scenario, False, False, full, trace=False).play().latency_us != result.latency_us
+    except InputError:
+        return True
+
+
+def _latency_us(scenario: PathLike, settings: dict[str, Any], full: bool, data: bool, more: Mapping[str, Any]) -> float:
+    return run(scenario, {**settings, **more}, data=data, verify=False, full=full, trace=False).latency_us
 
 
 def _play(player: Player, title: str, progress: bool) -> Result:

@@ -14,13 +14,15 @@ from cannsim_perf.trace import NOBODY, Segment, TaskRecord, Trace, Track
 
 HOST, STREAM, START, ENGINE = "host calls", "stream gaps", "kernel starts and barriers", "collective engines"
 FLAGS, LINKS, HOST_LINK, COPIES, STORE = "flags", "links", "host link", "device copies", "FIX to GM"
-# What a run is bound by, if such causes fill most of its path. S and flags are in none.
+# What a run is bound by, if such causes fill most of its path.
 BOUNDS = {
     "launch": (HOST, STREAM, START, "AICPU", ENGINE),
     "cube": ("M", "MTE1", "FIX"),
     "vector": ("V",),
     "memory": ("MTE2", "MTE3", STORE, COPIES),
     "link": (LINKS, HOST_LINK),
+    "scalar": ("S",),
+    "flag": (FLAGS,),
 }
 _COPIES = {"H2D": HOST_LINK, "D2H": HOST_LINK, "P2P": LINKS}
 _MOST_IDLE_STEPS = 64  # Events of no duration could lead in a circle.
@@ -46,7 +48,7 @@ class _Walk:
             self._of_rank.setdefault(track.rank, []).append(track)
             self._of_core.setdefault((track.rank, track.core), []).append(track)
         self._by_end = {(each.rank, each.end_ps): each for each in trace.tasks if each.end_ps != NOBODY}
-        self._by_end |= {(NOBODY, each.end_ps): each for each in self._by_end.values()}
+        self._by_end |= {(NOBODY, each.end_ps): each for each in reversed(self._by_end.values())}
         self._hosts = [track for track in trace.tracks if track.group == "host"]
 
     def run(self) -> list[Segment]:

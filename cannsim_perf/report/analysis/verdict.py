@@ -5,11 +5,20 @@ from collections.abc import Sequence
 
 from cannsim_perf.report.analysis.critical_path import BOUNDS, STORE, critical_path
 from cannsim_perf.report.analysis.pipes import pipe_times
-from cannsim_perf.result import CauseTime, Result
+from cannsim_perf.result import CauseTime, ResourceUse, Result
 from cannsim_perf.trace import PIPES, PS_PER_US
 
-BOUND_OF = {cause: bound for bound, causes in BOUNDS.items() for cause in causes}
-_EVIDENCE = {"launch": ("host", "AICPU"), "memory": ("HBM", "L2"), "link": ("link",), "vector": ("V",)}
+_BOUND_OF = {cause: bound for bound, causes in BOUNDS.items() for cause in causes}
+# The resources that are evidence for a bound, by a word of their names.
+_EVIDENCE = {
+    "link": ("link",),
+    "launch": ("host", "AICPU"),
+    "memory": ("HBM", "L2"),
+    "cube": BOUNDS["cube"],
+    "vector": ("V",),
+    "scalar": ("S",),
+}
+_CLOSE = 0.8  # The share of one time from which another counts as nearly as long.
 _MOST_CAUSES = 3
 _NOTABLE = 0.05  # Of a difference, or of a pipe's busy time.
 
@@ -22,31 +31,44 @@ def explain(result: Result) -> None:
     for start_ps, end_ps, cause, _ in trace.path:
         times_ps[cause] += end_ps - start_ps
     result.critical_path = [
-        CauseTime(cause=cause, bound=BOUND_OF.get(cause), time_us=time_ps / PS_PER_US)
+        CauseTime(cause=cause, bound=_BOUND_OF[cause], time_us=time_ps / PS_PER_US)
         for cause, time_ps in sorted(times_ps.items(), key=lambda item: (-item[1], item[0]))
     ]
     result.pipes = pipe_times(trace)
     if result.critical_path:
-        result.bound = max(BOUNDS, key=lambda bound: sum(times_ps[cause] for cause in BOUNDS[bound]))
-        result.verdict = _verdict(result, result.bound)
+        result.bound, result.verdict = _verdict(result)
 
 
-def _verdict(result: Result, bound: str) -> str:
+def _verdict(result: Result) -> tuple[str, str]:
     def listed(causes: Sequence[CauseTime]) -> str:
         shares = [f"{each.cause} {each.time_us / result.latency_us:.0%}" for each in causes[:_MOST_CAUSES]]
         return ", ".join([*shares[:1], *(each for each in shares[1:] if not each.endswith(" 0%"))])
 
-    own = [each for each in result.critical_path if each.bound == bound]
-    share = sum(each.time_us for each in own) / result.latency_us
-    text = f"{bound}-bound: {share:.0%} of the critical path ({listed(own)})"
-    names = _EVIDENCE.get(bound, BOUNDS[bound])
-    for resource in result.resources:
-        words = resource.name.split()
-        if resource.name in names or (bound != "launch" and any(name in words for name in names)):
-            text += f"; {resource.name} is {resource.utilisation:.0%} busy"
-            break
-    rest = [each for each in result.critical_path if each.bound != bound]
-    return text + (f"; then {listed(rest[:1])}" if rest and rest[0].time_us > _NOTABLE * result.latency_us else "")
+    causes = {bound: [each for each in result.critical_path if each.bound == bound] for bound in BOUNDS}
+    shares = {bound: sum(each.time_us for each in own) / result.latency_us for bound, own in causes.items()}
+    bound = max(shares, key=shares.__getitem__)
+    busiest: dict[str | None, ResourceUse] = {}
+    for each in result.resources:
+        words = set(each.name.split())
+        busiest.setdefault(next((name for name, own in _EVIDENCE.items() if words.intersection(own)), None), each)
+    # Loads that only just keep up with a busy cube are the path, yet faster ones would gain little.
+    hbm = next((each.utilisation for each in result.resources if each.name == "HBM"), 0)
+    for fed, unit in ((fed, busiest[fed]) for fed in ("cube", "vector") if bound == "memory" and fed in busiest):
+        if unit.name in ("M", "V") and unit.utilisation > max(_CLOSE * (on_cores := shares[bound] + shares[fed]), hbm):
+            return fed, (
+                f"{fed}-bound: {unit.name} is {unit.utilisation:.0%} busy, though the critical path runs through its "
+                f"transfers ({listed(causes[bound])}); faster ones would save up to {max(0, on_cores - unit.utilisation):.0%}"
+            )
+    text = f"{bound}-bound: {shares[bound]:.0%} of the critical path ({listed(causes[bound])})"
+    if evidence := busiest.get(bound):
+        text += f"; {evidence.name} is {evidence.utilisation:.0%} busy"
+        rival = next((each for other, each in busiest.items() if other not in (bound, None)), None)
+        if rival and rival.utilisation >= _CLOSE * max(evidence.utilisation, _CLOSE):
+            text += f", and {rival.name} {rival.utilisation:.0%}"
+    rest = [
+        each for each in result.critical_path if each.bound != bound and each.time_us > _NOTABLE * result.latency_us
+    ]
+    return bound, text + f"; then {listed(rest[:1])}" * bool(rest)
 
 
 def difference(first: Result, second: Result, name: str) -> list[str]:

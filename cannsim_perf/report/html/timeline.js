@@ -196,7 +196,7 @@ function draw() {
   pen.fillText("us since the first submission", 6 - NAMES, AXIS / 2);
   for (const time of ticks) {
     pen.fillRect(xOf(time), AXIS - 6, 1, 6);
-    pen.fillText(us(Math.abs(time), digits), xOf(time) + 3, AXIS / 2);
+    if (xOf(time) < width - 40) pen.fillText(us(Math.abs(time), digits), xOf(time) + 3, AXIS / 2);
   }
   $("window").textContent = `${us(from, Math.max(3, digits))} to ${us(to, Math.max(3, digits))} us`;
 }

@@ -38,10 +38,18 @@ def roofline_points(trace: Trace) -> list[Point]:
     ]
 
 
+def _peaks(trace: Trace) -> dict[str, float]:
+    """The cube's in the dtypes of the kernels' first inputs, and V's."""
+    firsts = {task.about.inputs[0][1] if task.about.inputs else "" for task in trace.tasks if task.cube_flops}
+    names = {f"cube in {dtype[:3] if dtype.startswith('fp8') else dtype}" for dtype in firsts}
+    used = {name if name in trace.capacities else "cube in fp16" for name in names} | {"vector in fp32"}
+    return {name: peak for name, peak in trace.capacities.items() if name in used}
+
+
 def _panel() -> tuple[Figure, Axes]:
     # A fixed layout, since working one out would take as long as the drawing.
     figure = Figure(figsize=(7.4, 3.1))
-    axes = figure.add_axes((0.09, 0.15, 0.58, 0.81))
+    axes = figure.add_axes((0.11, 0.15, 0.56, 0.81))
     axes.tick_params(labelsize=9)
     axes.grid(alpha=0.3)
     return figure, axes
@@ -72,14 +80,14 @@ def plot_roofline(trace: Trace) -> Figure | None:
     if not (points := roofline_points(trace)):
         return None
     figure, axes = _panel()
-    hbm, peaks = trace.capacities["HBM"], {name: trace.capacities[name] for name in ("cube", "vector")}
+    hbm, peaks = trace.capacities["HBM"], _peaks(trace)
     known = [
         *(each.flops_per_byte for each in points if each.flops_per_byte < np.inf),
         *(p / hbm for p in peaks.values()),
     ]
     left, right = min(known) / 4, max(known) * 4
-    for (name, peak), style, dtype in zip(peaks.items(), ("-", "--"), ("fp16", "fp32"), strict=True):
-        label = f"HBM, then {name} in {dtype}"
+    for (name, peak), style in zip(peaks.items(), itertools.cycle(("-", "--", "-.", ":"))):
+        label = f"HBM, then {name}"
         axes.plot([left, peak / hbm, right], [left * hbm, peak, peak], style, color="#555555", lw=1, label=label)
     for point, (marker, colour) in zip(points, itertools.product("os", COLOURS), strict=False):
         cached = point.flops_per_byte == np.inf

@@ -17,7 +17,7 @@ from cannsim_perf.result import Sweep, setting_text
 
 _MOST_PANELS, _MOST_TICKS, _MOST_LINES = 12, 12, 12
 _MOST_NUMBERED = (14, 20)  # Columns and rows of a heat map whose cells still have room for their numbers.
-_WIDE_RANGE = 20  # Of largest over smallest, from which a scale is logarithmic.
+_WIDE_RANGE = 10  # Of largest over smallest, from which a scale is logarithmic.
 
 
 class _Grid(NamedTuple):

@@ -15,11 +15,15 @@ _MOST_PARAM = 1 << 16  # A kernel's param is also tried at the powers of two up 
 
 
 class Knob(NamedTuple):
-    """`key` is a setting, and `given` its value in the scenario, or None if that is not known."""
+    """`key` is a setting, and `given` its value in the scenario, or None if that is not known.
+
+    With `is_size`, smaller values mean more tiles.
+    """
 
     key: str
     given: Any
     choices: Sequence[Any]
+    is_size: bool = False
 
 
 def find_knobs(scenario: Scenario, names: Sequence[str]) -> list[list[Knob]]:
@@ -51,7 +55,8 @@ def _of_operator(step: Step) -> list[Knob]:
         useful = [
             size for at, size in enumerate(sizes) if not (name.startswith("tile_") and at and sizes[at - 1] >= longest)
         ]
-        knobs.append(Knob(f"steps.{step.name}.{name}", step.attributes.get(name) or AUTO, [AUTO, *useful]))
+        given, is_size = step.attributes.get(name) or AUTO, name.partition("_")[0] == "tile"
+        knobs.append(Knob(f"steps.{step.name}.{name}", given, [AUTO, *useful], is_size))
     return knobs
 
 
@@ -63,7 +68,11 @@ def _of_kernel(scenario: Scenario, step: Step) -> list[Knob]:
         params = [word for word in re.findall(r"\w+", written) if word in scenario.params]
         tiles = [word for word in params if "tile" in word.lower() or (word == written and "tile" in name.lower())]
         found |= {word: scenario.params[word] for word in tiles} or ({key: value} if "tile" in name.lower() else {})
-    return [Knob(key, value, choices) for key, value in found.items() if (choices := _around(value))]
+    return [
+        Knob(key, value, choices, "tiles" not in key.lower())
+        for key, value in found.items()
+        if (choices := _around(value))
+    ]
 
 
 def _written(at: Place) -> str:

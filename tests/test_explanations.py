@@ -1,0 +1,186 @@
+"""The critical path, the pipes' time, the verdict, the differences of a comparison, and what if."""
+
+import itertools
+import json
+import random
+
+import numpy as np
+import pytest
+
+import cannsim_perf
+from cannsim_perf import Machine
+from hwmodels import load_chip
+
+SCENARIOS = [
+    ("dualdst/link_chain", {}),
+    ("dualdst/mega", {"branches": 7}),
+    ("examples/matmul", {"m": 4096, "k": 2048, "n": 4096}),
+    ("examples/overlap", {}),
+    ("examples/moe_dispatch", {}),
+    ("hccl/overlap", {}),
+    ("hccl/straggler", {}),
+    ("examples/all_reduce", {"ranks": 64, "expansion_mode": "AIV"}),
+    ("kernels/matmul_gelu", {}),
+    ("layer/moe_decode", {}),
+    ("layer/prefill", {"graph": "on"}),
+    ("runtime/aicpu", {}),
+    ("runtime/overlap", {}),
+    ("runtime/pinned", {}),
+]
+ONE_STEP = """
+    chip: 950PR
+    ranks: {ranks}
+    tensors:
+      x: {{shape: {shape}, dtype: fp16, init: rand}}
+      y: {{shape: {shape}, dtype: fp16}}
+    steps:
+      - {{repeat: {count}, steps: [{{op: {op}, in: {inputs}, out: [y]}}]}}
+"""
+CHAIN = """
+    import pypto
+
+    @pypto.frontend.jit
+    def chain(x, y):
+        pypto.set_vec_tile_shapes(32, 256)
+        for _ in range(90):
+            x = pypto.exp(x * 0.1)
+        y[:] = x
+"""
+
+
+def one_step(write, op, shape, inputs="[x]", ranks=1, count=1):
+    return write("s.yaml", ONE_STEP.format(op=op, shape=shape, inputs=inputs, ranks=ranks, count=count))
+
+
+def assert_adds_up(result):
+    path, trace = result._trace.path, result._trace
+    assert (path[0].start_ps, path[-1].end_ps) == (trace.origin_ps, trace.end_ps)
+    assert all(a.start_ps < a.end_ps == b.start_ps for a, b in itertools.pairwise(path))
+    assert sum(each.time_us for each in result.critical_path) == pytest.approx(result.latency_us, abs=1e-9)
+    for pipe in result.pipes:
+        parts = [pipe.busy_us, pipe.idle_us, *pipe.waiting_us.values()]
+        assert min(parts) >= 0 and sum(parts) == pytest.approx(pipe.lanes * result.latency_us, abs=1e-6)
+    for name, busy_us in result.busy_us.items():
+        assert sum(each.busy_us for each in result.pipes if each.pipe.endswith(f" {name}")) == pytest.approx(busy_us)
+
+
+@pytest.mark.parametrize(("scenario", "settings"), SCENARIOS)
+def test_the_path_sums_to_the_latency_and_each_pipes_parts_to_the_total(scenario, settings):
+    result = cannsim_perf.run(scenario, settings, data=False)
+    assert_adds_up(result)
+    # Time that the walk cannot place would be put down to the host, or to flags.
+    causes = {each.cause: each.time_us for each in result.critical_path}
+    host_us = max(each.busy_us for each in result.resources if each.name == "host")
+    assert causes["host calls"] <= host_us + 1e-6 and causes.get("flags", 0) < 0.2 * result.latency_us
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_so_it_does_for_random_work_on_several_streams(seed):
+    draw, machine = random.Random(seed), Machine("910B2", data=False)
+    streams, events = [machine.stream() for _ in range(3)], []
+    for _ in range(14):
+        stream, shape = draw.choice(streams), (draw.randrange(1, 2000), 512)
+        x, y = machine.tensor(np.zeros(shape, np.float16)), machine.empty(shape, "fp16")
+        if events and draw.random() < 0.4:
+            stream.wait(draw.choice(events))
+        if draw.random() < 0.3:
+            stream.copy(y, machine.tensor(np.zeros(shape, np.float16), place="pinned"))
+        else:
+            stream.op(draw.choice(["gelu", "softmax", "relu"]), [x], [y])
+        events.append(stream.record())
+        if draw.random() < 0.2:
+            draw.choice(events).synchronize()
+    assert_adds_up(machine.result())
+
+
+def test_the_path_of_a_copy_is_its_closed_form():
+    machine, chip, nbytes = Machine("910B2"), load_chip("910B2"), 1 << 22
+    source, target = machine.tensor(np.zeros(nbytes, np.uint8), place="pinned"), machine.empty((nbytes,), "uint8")
+    machine.stream().copy(target, source)
+    assert {each.cause: each.time_us for each in machine.result().critical_path} == pytest.approx(
+        {
+            "host calls": chip["host.launch_us"],
+            "stream gaps": chip["launch.task_gap_us"],
+            "host link": chip["host_link.start_us"] + nbytes / chip["host_link.h2d_gb_s"] / 1e3,
+        }
+    )
+
+
+def test_the_path_leads_through_the_rank_that_comes_late(write):
+    text = """
+        chip: 910B2
+        ranks: 4
+        tensors:
+          a: {shape: [2048, 2048], dtype: fp16, init: rand}
+          b: {shape: [2048, 2048], dtype: fp16}
+          x: {shape: [64], dtype: fp16, init: rand}
+        steps:
+          - {op: matmul, in: [a, a], out: [b], ranks: [2]}
+          - {op: all_reduce, in: [x], out: [x]}
+    """
+    trace = cannsim_perf.run(write("s.yaml", text), data=False)._trace
+    assert {trace.tracks[each.track].rank for each in trace.path if each.cause == "M"} == {2}
+
+
+@pytest.mark.parametrize(
+    ("bound", "best", "arguments"),
+    [
+        ("launch", "host calls", {"op": "relu", "shape": [64], "count": 20}),
+        ("cube", "cube", {"op": "matmul", "shape": [4096, 4096], "inputs": "[x, x]"}),
+        ("vector", "vector", None),
+        ("memory", "HBM", {"op": "relu", "shape": [1 << 26]}),
+        ("link", "links", {"op": "all_reduce", "shape": [1 << 26], "ranks": 4}),
+    ],
+)
+def test_a_scenario_bound_by_one_thing_gets_that_verdict_and_gains_most_from_it(write, bound, best, arguments):
+    if arguments is None:
+        write("k.py", CHAIN)
+        path = one_step(write, "OP", [4096, 256])
+        path.write_text(path.read_text().replace("op: OP", "kernel: 'k.py:chain'").replace("fp16", "fp32"))
+    else:
+        path = one_step(write, **arguments)
+    result = cannsim_perf.run(path, data=False, what_if=True, jobs=1)
+    assert result.bound == bound and result.verdict.startswith(f"{bound}-bound: ")
+    assert result.what_if[0].resource == best and 0.1 < result.what_if[0].gain <= 0.5
+    assert [each.gain for each in result.what_if] == sorted((each.gain for each in result.what_if), reverse=True)
+
+
+def test_a_busy_cube_whose_loads_just_keep_up_is_the_bound():
+    square, skinny = (
+        cannsim_perf.run("examples/matmul", {"m": m, "k": 4096, "n": 4096}, data=False) for m in (4096, 16)
+    )
+    assert (square.bound, square.critical_path[0].cause, skinny.bound) == ("cube", "MTE2", "memory")
+    faster = {f"chip.{key}": 1e6 for key in ("l2.bandwidth_gb_s", "hbm.bandwidth_gb_s", "gm_to_l1.rate_gb_s")}
+    best_us = cannsim_perf.run("examples/matmul", {"m": 4096, "k": 4096, "n": 4096} | faster, data=False).latency_us
+    assert int(square.verdict.split()[-1][:-1]) == pytest.approx(100 * (1 - best_us / square.latency_us), abs=5)
+
+
+def test_what_if_halves_a_link_of_the_users_own_and_its_settings_reproduce_it(write):
+    path, topology = (
+        one_step(write, "all_reduce", [1 << 24], ranks=2),
+        {"kind": "ring", "rate_gb_s": 1, "latency_us": 2},
+    )
+    first = cannsim_perf.run(path, {"topology": topology}, data=False, what_if=True).what_if[0]
+    assert (first.resource, first.gain) == ("links", pytest.approx(0.5, abs=0.01))
+    assert cannsim_perf.run(path, first.settings, data=False).latency_us == first.latency_us
+
+
+def test_what_if_keeps_a_routing_that_the_data_decides():
+    result = cannsim_perf.run("layer/moe_decode", {"shrink": 32, "ranks": 2}, what_if=True)
+    assert next(each.gain for each in result.what_if if each.resource == "host link") == 0
+
+
+def test_what_if_of_a_program(cli, write):
+    write("p.py", "import acl\nacl.init()\nacl.rt.set_device(0)\np, _ = acl.rt.malloc(1 << 26, 0)\n"
+          "h, _ = acl.rt.malloc_host(1 << 26)\nacl.rt.memcpy(p, 1 << 26, h, 1 << 26, 1)\nprint('once')")  # fmt: skip
+    done = cli("exec", "--what-if", "--no-plots", "--no-data", "--json", "p.py")
+    assert json.loads(done.stdout)["what_if"][0]["resource"] == "host link" and done.stderr.count("once") == 1
+
+
+def test_compare_says_why_a_local_saving_does_not_reach_the_total():
+    hidden, chained = (cannsim_perf.compare(f"dualdst/{name}", data=False) for name in ("mega", "link_chain"))
+    assert "spread over 32 cores" in hidden.differences[1] and "overlaps M" in hidden.differences[1]
+    saved_us = chained.runs[0].latency_us - chained.runs[1].latency_us
+    assert chained.differences == [
+        f"dual_dst=on takes {saved_us:.3f} us less. On the critical path, in us: FIX {-saved_us:.3f}"
+    ]
