@@ -67,7 +67,8 @@ a core's last tile.
 
 ## When it pays
 
-`cannsim-perf sweep sweeps/dualdst --metric kernel_us` maps the gain of independent pairs of 128 by 64 halves, over K and the number of pairs.
+`cannsim-perf sweep sweeps/dualdst --metric kernel_us` maps the gain of independent pairs of 128 by 64 halves,
+over K and the number of pairs.
 
 ![Kernel time saved, over K and the number of pairs](dualdst/sweep.png)
 
@@ -97,10 +98,11 @@ These are the assumed figures:
 """
 
 SWEEP = """\
-- **It pays in short kernels with a short K**, where the copy is a large part of the critical path. With at most one pair on each of the {cores}
-  cores it saves {one_wave_ns} ns whatever K is: {short} of the kernel up to K = 128, and {long} at 1024.
-- **More pairs do not multiply the saving.** With several on a core it saves {many_ns} ns, since most copies hide behind the loads and stores of other tiles.
-  The best point is {best}; there the critical path changes, in us, by {best_causes}.
+- **It pays in short kernels with a short K.** With at most one pair on each of the {cores} cores it saves
+  {one_wave_ns} ns whatever K is: {short} of the kernel up to K = 128, and {long} at 1024.
+- **More pairs do not multiply the saving.** With several on a core it saves {many_ns} ns, since most copies
+  hide behind the loads and stores of other tiles. The best point is {best},
+  where the copies are on the critical path for {best_fix_us:.1f} us less, and the stores take up part of that.
 - **It hardly pays with a long K and many pairs.** The least gain is {worst}.
 - It pays once for each pair only where each product waits for the one before, as in `link_chain`.\
 """
@@ -192,10 +194,8 @@ def sweep_findings() -> str:
         own = sorted(value for at, value in values.items() if within(*at))
         return " to ".join(dict.fromkeys(format(each, form) for each in (own[0], own[-1])))
 
-    def causes(at: tuple[int, int]) -> str:
-        compared = cannsim_perf.compare("sweeps/dualdst", {"k": at[0], "pairs": at[1]}, data=False)
-        return compared.differences[0].partition("in us: ")[2]
-
+    at_best = cannsim_perf.compare("sweeps/dualdst", {"k": best[0], "pairs": best[1]}, data=False).runs
+    off_us, on_us = (sum(each.time_us for each in run.critical_path if each.cause == "FIX") for run in at_best)
     return SWEEP.format(
         cores=cores,
         one_wave_ns=extent(saved_ns, lambda _, pairs: pairs <= cores, ".0f"),
@@ -203,7 +203,7 @@ def sweep_findings() -> str:
         long=extent(gains, lambda k, pairs: pairs <= cores and k >= 1024, ".1%"),
         many_ns=extent(saved_ns, lambda _, pairs: pairs > cores, ".0f"),
         best=f"K = {best[0]} with {best[1]} pairs, at {gains[best]:.1%}",
-        best_causes=causes(best),
+        best_fix_us=off_us - on_us,
         worst=f"{gains[worst]:.1%}, at K = {worst[0]} with {worst[1]} pairs",
     )
 
@@ -240,7 +240,7 @@ def main() -> None:
         bounds="\n".join(bounds_row(*each) for each in comparisons.items()),
         sweep=sweep_findings(),
         ranges="\n".join(ranges_row(*each) for each in comparisons.items()),
-        assumed="\n".join(f"| `{k}` | {f.value:.4g} {f.unit} | {f.source} |" for k, f in figures.items() if k in used),
+        assumed="\n".join(f"| `{k}` | {f.value:.5g} {f.unit} | {f.source} |" for k, f in figures.items() if k in used),
     )
     (HERE / "dualdst.md").write_text(page, encoding="utf-8")
 

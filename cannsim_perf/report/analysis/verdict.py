@@ -54,10 +54,12 @@ def _verdict(result: Result) -> tuple[str, str]:
     # Loads that only just keep up with a busy cube are the path, yet faster ones would gain little.
     hbm = next((each.utilisation for each in result.resources if each.name == "HBM"), 0)
     for fed, unit in ((fed, busiest[fed]) for fed in ("cube", "vector") if bound == "memory" and fed in busiest):
-        if unit.name in ("M", "V") and unit.utilisation > max(_CLOSE * (on_cores := shares[bound] + shares[fed]), hbm):
+        on_cores = shares[bound] + shares[fed]
+        if unit.name in ("M", "V") and unit.utilisation > max(_CLOSE * on_cores, hbm):
             return fed, (
-                f"{fed}-bound: {unit.name} is {unit.utilisation:.0%} busy, though the critical path runs through its "
-                f"transfers ({listed(causes[bound])}); faster ones would save up to {max(0, on_cores - unit.utilisation):.0%}"
+                f"{fed}-bound: {unit.name} is {unit.utilisation:.0%} busy, though the critical path runs through "
+                f"its transfers ({listed(causes[bound])}); faster ones would save up to "
+                f"{max(0, on_cores - unit.utilisation):.0%}"
             )
     text = f"{bound}-bound: {shares[bound]:.0%} of the critical path ({listed(causes[bound])})"
     if evidence := busiest.get(bound):
