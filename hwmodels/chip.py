@@ -7,6 +7,7 @@ from hwmodels.errors import InputError, suggest
 from hwmodels.figures import FIGURES
 
 STATUSES = ("spec", "measured", "fitted", "assumed")
+FAMILIES = ("a2", "a3", "a5")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hwmodels.chip import STATUSES, Chip, Figure
+from hwmodels.chip import FAMILIES, STATUSES, Chip, Figure
 from hwmodels.errors import InputError, suggest
 from hwmodels.figures import FIGURES
 from hwmodels.yamlfile import Document, KeyPath, load_yaml
@@ -41,7 +41,10 @@ def load_chip(name_or_path: str | os.PathLike[str], relative_to: str | os.PathLi
             f"{path}:1: {len(missing)} figures are missing, the first being {missing[0]}; "
             "give them all, or start from a shipped chip with `extends`"
         )
-    return Chip(found.name, found.soc_name or found.name, found.family, found.figures, found.sources)
+    try:
+        return Chip(found.name, found.soc_name or found.name, found.family, found.figures, found.sources)
+    except InputError as error:
+        raise InputError(f"{path}:1: {error}") from None
 
 
 def is_shipped(name_or_path: str) -> bool:
@@ -65,7 +68,7 @@ class _Description:
 
 def _locate(name: str, folder: Path) -> Path:
     known = {short.upper(): short for short in chip_names()} | _ALIASES
-    if short := known.get(name.strip().upper().removeprefix("ASCEND").strip()):
+    if short := known.get(name.strip().upper().removeprefix("ASCEND").strip(" _-")):
         return _SHIPPED / f"{short}.yaml"
     if os.path.isfile(folder / name):
         return folder / name
@@ -79,8 +82,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> _Description:
     data = document.data
     if not isinstance(data, dict):
         raise document.error((), "a chip file is a mapping, such as `extends: 950PR` and the figures to change")
-    if str(data.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
-        raise document.error(("version",), f"found {data['version']!r}, this release reads {FORMAT_VERSION}")
+    document.check_version(data, (), FORMAT_VERSION)
     found = _Description()
     if "extends" in data:
         try:
@@ -96,7 +98,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> _Description:
     if "soc_name" in data:
         found.soc_name = _text(document, ("soc_name",), data["soc_name"])
     found.family = data.get("family", found.family)
-    if found.family not in ("a2", "a3", "a5"):
+    if found.family not in FAMILIES:
         raise document.error(("family",), f"found {found.family!r}, needs a2 (910B), a3 (910C) or a5 (950)")
     if not isinstance(sources := data.get("sources", {}), dict):
         raise document.error(("sources",), f"found {sources!r}, needs a mapping of short names to citations")

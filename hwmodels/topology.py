@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hwmodels.chip import Chip
 from hwmodels.errors import InputError, suggest
 from hwmodels.figures import FIGURES, FigureSpec
-from hwmodels.yamlfile import Document, KeyPath, load_yaml
+from hwmodels.yamlfile import Document, KeyPath, load_yaml, truth
 
 FORMAT_VERSION = 1
 KINDS = ("mesh", "ring", "switch")
@@ -91,10 +91,7 @@ class _Reader:
     def read(self, data: Any, at: KeyPath) -> Topology:
         one_level = isinstance(data, dict) and "kind" in data
         self._mapping(data, at, ("version", "server", "slow", *(Level._fields if one_level else ["levels"])))
-        if str(data.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
-            raise self.document.error(
-                (*at, "version"), f"found {data['version']!r}, this release reads {FORMAT_VERSION}"
-            )
+        self.document.check_version(data, at, FORMAT_VERSION)
         if one_level:
             own = {key: value for key, value in data.items() if key in Level._fields}
             levels, server = [self._level({"size": self.devices} | own, at, [])], None
@@ -119,9 +116,10 @@ class _Reader:
         if kind not in KINDS:
             raise self.document.error((*at, "kind"), f"found {kind!r}, needs one of {', '.join(KINDS)}")
         for key in ("shared", "through"):
-            if not isinstance(entry.get(key, False), bool):
-                raise self.document.error((*at, key), f"found {entry[key]!r}, needs true or false")
-        if entry.get("through") and not (below and below[-1].kind == "switch"):
+            if truth(entry.get(key, False)) is None:
+                raise self.document.error((*at, key), f"found {entry[key]!r}, needs on or off")
+        shared, through = (bool(truth(entry.get(key))) for key in ("shared", "through"))
+        if through and not (below and below[-1].kind == "switch"):
             raise self.document.error((*at, "through"), "needs a switch one level down")
         figures = [
             entry[key] if self._is_figure(entry.get(key), _NUMBERS[key].unit) else self._number(entry, at, key)
@@ -131,7 +129,7 @@ class _Reader:
         if any(level.name == name for level in below):
             raise self.document.error((*at, "name"), f"another level is called '{name}'")
         size = int(self._number(entry, at, "size"))
-        return Level(name, kind, size, figures[0], figures[1], entry.get("shared", False), entry.get("through", False))
+        return Level(name, kind, size, figures[0], figures[1], shared, through)
 
     def _is_figure(self, given: Any, unit: str) -> bool:
         return isinstance(given, str) and given in self.chip and FIGURES[given].unit == unit

@@ -1,6 +1,6 @@
 """Reads YAML into plain data and remembers the line of every key.
 
-Scalars follow YAML 1.2, not PyYAML's 1.1: `on` and `no` are text, `010` is ten and `1e3` is a number.
+Scalars follow YAML 1.2, not PyYAML's 1.1: `on` and `no` are text, `010` is ten and `1e3` is a thousand.
 """
 
 import codecs
@@ -22,6 +22,9 @@ MAX_VALUES = 500_000
 _INT = re.compile(r"[-+]?\d+(_\d+)*")
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_TRUTHS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+# YAML allows a tab wherever it does not indent, and PyYAML does not.
+_LOOSE_TABS = re.compile(r"(?<=\S)[ \t]+|^[ \t]+(?=#|\r?$)", re.M)
 _WORDS_FLOAT = {".inf": "inf", "+.inf": "inf", "-.inf": "-inf", ".nan": "nan"}
 
 
@@ -46,6 +49,10 @@ class Document:
     def error(self, path: KeyPath, message: str) -> InputError:
         return InputError(f"{self.where(path)}: {message}")
 
+    def check_version(self, data: dict[str, Any], at: KeyPath, needed: int) -> None:
+        if data.get("version", needed) not in (needed, str(needed)):
+            raise self.error((*at, "version"), f"found {data['version']!r}, this release reads {needed}")
+
 
 def plain_scalar(text: str) -> Any:
     """The value of an unquoted scalar, in a file or on the command line."""
@@ -56,7 +63,15 @@ def plain_scalar(text: str) -> Any:
         return float(_WORDS_FLOAT[lower])
     if _INT.fullmatch(text) and len(text) < 100:
         return int(text)
-    return float(text) if _FLOAT.fullmatch(text) else text
+    if not _FLOAT.fullmatch(text):
+        return text
+    number = float(text)
+    return int(number) if "e" in lower and number.is_integer() and abs(number) < 2**53 else number
+
+
+def truth(value: Any) -> bool | None:
+    """What a switch is set to, or None if the value is no switch's."""
+    return _TRUTHS.get(str(value).strip().lower())
 
 
 def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
@@ -85,28 +100,35 @@ def load_yaml(path: Path) -> Document:
 
 
 def parse_yaml(text: str, name: str, loader: Any = yaml.BaseLoader) -> Document:
-    text = text.replace("\u00a0", " ")  # Text copied from a web page has no-break spaces for spaces.
+    # Text from a web page has no-break spaces, and a Chinese keyboard gives wide ones.
+    text = _LOOSE_TABS.sub(lambda match: " " * len(match[0]), text.replace("\u00a0", " ").replace("\u3000", "  "))
+    if text.count(",") + text.count("\n") > MAX_VALUES:  # Parsing so many would take a minute.
+        raise InputError(f"{name}:1: has more lines and commas than the limit of {MAX_VALUES} values")
     try:
         root = yaml.compose(text, Loader=loader)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, name) from None
+        raise _syntax_error(error, name, text) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{name}:{line}: holds a control character; save the file as UTF-8 text") from None
     except RecursionError:
-        raise InputError(f"{name}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise InputError(f"{name}:1: nested deeper than the limit of {MAX_DEPTH} levels") from None
     builder = _Builder(Document(name))
     builder.document.data = None if root is None else builder.build(root, ())
     return builder.document
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> InputError:
+def _syntax_error(error: yaml.MarkedYAMLError, name: str, text: str) -> InputError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = error.problem or "syntax error"
     if "'\\t'" in problem:
         problem = "found a tab where YAML needs spaces"
     elif error.context and error.context_mark:
         problem += f" ({error.context} on line {error.context_mark.line + 1})"
+    first = error.context_mark.line if error.context_mark else max(0, line - 2)
+    for number, own in enumerate(text.split("\n")[first:line], first + 1):
+        if wide := re.search("[\uff1a\uff0c\u3010\u3011]", own.partition("#")[0]):
+            problem += f"; line {number} has the full-width '{wide[0]}', where YAML needs a plain one"
     return InputError(f"{name}:{line}: not valid YAML: {problem}")
 
 

@@ -167,6 +167,19 @@ def check(scenario: arg.Scenario, settings: arg.Settings = None) -> None:
     tables.show_checked(runs.check(scenario, arg.parse_settings(settings)))
 
 
+@app.command()
+def schema(kind: Annotated[str, typer.Argument(metavar="scenario|chip", show_default=False)]) -> None:
+    """Print the JSON Schema of scenarios or of chip files, for an editor."""
+    import json
+
+    from cannsim_perf.errors import InputError
+    from cannsim_perf.scenario.json_schema import chip_schema, scenario_schema
+
+    if kind not in ("scenario", "chip"):
+        raise InputError(f"schema: found '{kind}', needs scenario or chip")
+    print(json.dumps(scenario_schema() if kind == "scenario" else chip_schema(), indent=2))
+
+
 @app.command("list")
 def list_scenarios() -> None:
     """List the shipped scenarios."""

@@ -56,5 +56,9 @@ def show_checked(scenario: "Scenario") -> None:
 
     steps = list(leaves(scenario.steps))
     line(f"{scenario.name} is valid: chip {scenario.chip.name}, ranks {scenario.ranks}, steps {len(steps)}")
-    if kernels := dict.fromkeys(step.kernel for step in steps if step.kernel):
-        line(f"It runs Python code, as this check did: {', '.join(kernels)}")
+    code = dict.fromkeys(each for step in steps for each in (step.kernel, step.reference) if each)
+    line(
+        f"It runs Python code, as this check did: {', '.join(code)}"
+        if code
+        else "It names no kernel, and runs no code."
+    )

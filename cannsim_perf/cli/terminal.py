@@ -1,5 +1,6 @@
 """Prints lines and tables. Whatever a user named stays plain text."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,14 @@ _PIPED_WIDTH = 500  # So that nothing is wrapped when output goes to a file.
 
 
 def _console() -> Console:
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    terminal = sys.stdout.isatty()
+    return Console(
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=None if terminal else _PIPED_WIDTH,
+        color_system="auto" if terminal and not os.environ.get("NO_COLOR") else None,
+    )
 
 
 def _plain(text: str) -> str:

@@ -1,7 +1,8 @@
 """Turns each step of a scenario into work for a stream, with the check that verifies it."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,7 @@ from cannsim_perf.scenario.model import Step, Tolerance
 from cannsim_perf.scenario.usercode import UserCode
 from cannsim_perf.scenario.verify import doubts, mismatch
 from hwmodels.engine import Steps
+from hwmodels.yamlfile import truth
 
 # Looks at a step's tensors before it runs, and says what those at some positions should hold after it.
 Reference = Callable[[], dict[int, Expected]]
@@ -161,9 +163,9 @@ class Planner:
         return kernel
 
     def _compiled(self, step: Step, kernel: JitKernel, rank: int, regions: Sequence[Region]) -> Planned:
-        hardware = self._runtime.devices[rank]
+        hardware, attributes = self._runtime.devices[rank], _with_switches(kernel.function, step.attributes)
         try:
-            work, graph, steered, _ = launchable(self._runtime, hardware, step.name, kernel, regions, step.attributes)
+            work, graph, steered, _ = launchable(self._runtime, hardware, step.name, kernel, regions, attributes)
         except InputError as error:
             raise step.at.error(str(error)) from None
         outs = {regions.index(each) for each in regions[len(step.inputs) :]}
@@ -196,7 +198,7 @@ class Planner:
                 if parameter.is_comm:
                     group, attributes = self._groups.group(step, devices)
                     given.insert(at, Region(group.context(devices.index(rank)), 0, (), UINT8))
-            arguments = launches.bound(kernel, given, attributes)
+            arguments = launches.bound(kernel, given, _with_switches(kernel.function, attributes))
         except (InputError, HcclError) as error:
             raise step.at.error(str(error)) from None
         options = LaunchOptions(step.blocks or 1)
@@ -218,6 +220,15 @@ class Planner:
             return work, None
         function = self._code.function(step.reference, step.at / "reference")
         return work, lambda: _users_reference(step, function, regions)
+
+
+def _with_switches(function: Callable[..., Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The text `off` would count as true in Python. It stays text only for a parameter that is declared so."""
+    words = {key: truth(value) for key, value in attributes.items() if isinstance(value, str)}
+    for name, each in inspect.signature(function).parameters.items() if words else ():
+        if isinstance(each.default, str) or re.search(r"\b(str|Literal)\b", str(each.annotation)):
+            words.pop(name, None)
+    return {**attributes, **{key: value for key, value in words.items() if value is not None}}
 
 
 def _moves(step: Step) -> bool:
@@ -247,7 +258,9 @@ def _users_reference(step: Step, function: Callable[..., Any], regions: Sequence
     """It takes the `in` tensors and whichever attributes it names, and returns the `out` tensors."""
     at, count, parameters = step.at / "reference", len(step.inputs), inspect.signature(function).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    attributes = {key: value for key, value in step.attributes.items() if takes_all or key in parameters}
+    attributes = {
+        key: value for key, value in _with_switches(function, step.attributes).items() if takes_all or key in parameters
+    }
     returned = function(*[region.array().copy() for region in regions[:count]], **attributes)
     results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
     if len(results) != len(step.outputs):

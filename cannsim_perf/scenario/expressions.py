@@ -10,6 +10,7 @@ from typing import Any
 
 from cannsim_perf.errors import suggest
 from hwmodels.units import convert
+from hwmodels.yamlfile import plain_scalar
 
 MAX_LENGTH = 500
 
@@ -48,6 +49,8 @@ def evaluate(value: Any, params: Mapping[str, Any]) -> Any:
     text = value.strip()
     if text in params:
         return params[text]
+    if type(number := plain_scalar(text)) in (int, float):
+        return number
     if _SIZE.fullmatch(text):
         return convert(text, "B")
     words = _WORD.findall(text)

@@ -16,10 +16,12 @@ from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.scenario.actions import Planner
 from cannsim_perf.scenario.host import RankHost, forward_waits, is_pageable
 from cannsim_perf.scenario.inits import fill
-from cannsim_perf.scenario.model import Init, Scenario, TensorSpec, leaves
+from cannsim_perf.scenario.model import Init, Repeat, Scenario, Step, TensorSpec, leaves
 from cannsim_perf.scenario.reuse import Reuse
 from cannsim_perf.scenario.room import check_room
 from cannsim_perf.scenario.usercode import UserCode
+
+MAX_INSTRUCTIONS = 10**10
 
 
 class Player:
@@ -72,11 +74,17 @@ class Player:
                 }
                 for rank, regions in enumerate(self._regions)
             ]
+        self.instructions = 0  # As far as they are known before it runs.
+        self._count(scenario.steps, 1)
 
-    @property
-    def instructions(self) -> int:
-        """Of each step once, as far as they are known before it runs."""
-        return sum(work.instructions for works in self._works for work in works.values())
+    def _count(self, steps: list[Step | Repeat], times: int) -> None:
+        for step in steps:
+            if isinstance(step, Repeat):
+                self._count(step.steps, times * step.count)
+                continue
+            self.instructions += times * sum(self._works[rank][step].instructions for rank in step.ranks)
+            if self.instructions > MAX_INSTRUCTIONS:
+                raise step.at.error(f"ranks and repeats make more than the limit of {MAX_INSTRUCTIONS:,} instructions")
 
     def warm(self, names: Iterable[str], write: bool) -> None:
         """Pass tensors through every rank's L2 in no time, as earlier kernels would have."""

@@ -1,5 +1,6 @@
 """The structure of a scenario file. Values that may be expressions are checked once they are resolved."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args
 
@@ -8,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from cannsim_perf.comm.settings import MAX_BUFFER_MB, parse_algorithms, parse_mode
 from cannsim_perf.errors import InputError, suggest
-from hwmodels.yamlfile import Document, KeyPath
+from hwmodels.yamlfile import Document, KeyPath, plain_scalar
 
 FORMAT_VERSION = 1
 
@@ -23,6 +24,16 @@ def _listed(value: Any) -> Any:
 
 def _mapped(value: Any) -> Any:
     return {} if value is None else value
+
+
+def _number(value: Any) -> Any:
+    return plain_scalar(value.strip()) if isinstance(value, str) and value.strip() else value
+
+
+def _megabytes(value: Any) -> Any:
+    """HCCL's MB are MiB."""
+    match = re.fullmatch(r"\s*(\d{1,9}) ?([MG])i?B?\s*", value) if isinstance(value, str) else None
+    return int(match[1]) << 10 * (match[2] == "G") if match else _number(value)
 
 
 def _checked(parse: Callable[[str], str]) -> Callable[[str | None], str | None]:
@@ -49,10 +60,10 @@ class Options(_Strict):
     graph: bool = False
     l2: Annotated[Literal["cold", "warm"], BeforeValidator(_lower)] = "cold"
     expansion_mode: Annotated[str | None, AfterValidator(_checked(parse_mode))] = None
-    hccl_buffsize: int | None = Field(default=None, ge=1, le=MAX_BUFFER_MB)
+    hccl_buffsize: Annotated[int | None, BeforeValidator(_megabytes)] = Field(default=None, ge=1, le=MAX_BUFFER_MB)
     hccl_algo: Annotated[str | None, AfterValidator(_checked(lambda text: (parse_algorithms(text), text)[1]))] = None
     hccl_deterministic: bool | None = None
-    seed: int = Field(default=0, ge=0)
+    seed: Annotated[int, BeforeValidator(_number)] = Field(default=0, ge=0)
 
     def hccl(self) -> dict[str, Any]:
         """Those of HCCL's settings that are given."""
@@ -120,8 +131,7 @@ def parse(document: Document) -> ScenarioFile:
     data = document.data
     if not isinstance(data, dict):
         raise document.error((), "a scenario is a mapping with `chip`, `tensors` and `steps`")
-    if str(data.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
-        raise document.error(("version",), f"found {data['version']!r}, this release reads {FORMAT_VERSION}")
+    document.check_version(data, (), FORMAT_VERSION)
     try:
         return ScenarioFile.model_validate(data)
     except ValidationError as error:

@@ -13,14 +13,13 @@ from cannsim_perf.ops.operator import canonical, operators
 from cannsim_perf.study import hccl_test
 from cannsim_perf.study.accuracy.cases import Case, Tensor, frozen
 from hwmodels.units import convert
-from hwmodels.yamlfile import parse_yaml
+from hwmodels.yamlfile import parse_yaml, truth
 
 _OF_OPERATORS = ("m", "k", "n", "a_trans", "b_trans", "shapes", "out_shapes", "out_dtype", "method")
 _OF_COLLECTIVES = ("ranks", "bytes", "mode")
 COLUMNS = ("chip", "op", "dtype", "with", "duration_us", *_OF_OPERATORS, *_OF_COLLECTIVES)
 _SAME_SHAPE = ("relu", "sigmoid", "silu", "gelu", "softmax", "rms_norm", "cast", "flash_attention")
 _BROADCASTING = ("add", "sub", "mul", "div", "maximum")
-_TRUTHS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
 class Cells:
@@ -51,15 +50,19 @@ class Cells:
         return value
 
     def count(self, key: str, unit: str = "elements") -> int:
-        # In a sheet with decimal commas, 4.096 and 4,000 may each be a grouped whole number.
+        # 4.096 can only be a grouped whole number here, but 4.000 may be four.
+        if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", self.text(key)) and not re.fullmatch(
+            r"\d+[.,]000", self.text(key)
+        ):
+            return int(re.sub("[.,]", "", self.text(key)))
         if (value := self.number(key, unit)) != int(value) or re.fullmatch(r"\d+[.,]\d{3}", self.text(key)):
             raise InputError(f"{key}: found {self.text(key)}, needs a whole number without separators")
         return int(value)
 
     def truth(self, key: str) -> bool:
-        if (text := self.text(key).lower().removesuffix(".0")) not in _TRUTHS:
+        if (value := truth(self.text(key).removesuffix(".0"))) is None:
             raise InputError(f"{key}: found '{self.text(key)}', needs 1 or 0")
-        return _TRUTHS[text]
+        return value
 
 
 def case_of(cells: Cells, method: str) -> Case:

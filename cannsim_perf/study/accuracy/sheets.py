@@ -36,6 +36,7 @@ class Sheet(NamedTuple):
 
     def plain_number(self, text: str) -> str:
         """With a decimal point and no grouping. Raises ValueError where a comma could be either."""
+        text = re.sub(r"(?<=\d)[ '](?=\d{3}(?!\d))", "", text)
         if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+|\d{1,3}(,\d{3}){2,}", text):
             return text.replace(",", "")
         if re.fullmatch(r"\d{1,3}(\.\d{3})+,\d+", text):

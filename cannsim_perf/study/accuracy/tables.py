@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
 from cannsim_perf.errors import InputError, suggest
 from cannsim_perf.study.accuracy import columns, msprof
@@ -77,7 +78,12 @@ def _read(path: Path, chip: Chip | None, method: str | None) -> Table:
     for line in sheet.lines:
         row = Row(f"{path}:{line.number}", line)
         table.rows.append(row)
-        texts = {key: cell.strip() for key, cell in zip(keys, line.cells, strict=False) if cell.strip()}
+        # A chip may be a file's name. Other cells may have full-width letters and digits.
+        cells = (
+            (key, cell if key == "chip" else normalize("NFKC", cell))
+            for key, cell in zip(keys, line.cells, strict=False)
+        )
+        texts = {key: cell.strip() for key, cell in cells if cell.strip()}
         try:
             if len(line.cells) < least_cells or any(cell.strip() for cell in line.cells[len(keys) :]):
                 raise InputError(f"found {len(line.cells)} cells, needs {len(keys)} as in the header")
