@@ -103,6 +103,7 @@ class TaskRecord:
     phases_ps: list[int] = field(default_factory=list)  # When its blocks began to ask for cores.
     # For each collective: when, and which task, came last.
     arrivals: list[tuple[int, int]] = field(default_factory=list)
+    expansions_ps: list[int] = field(default_factory=list)  # The ends of collectives that the AICPU has outlasted.
     hbm_bytes: int = 0
     cube_flops: int = 0
     vector_flops: int = 0
@@ -148,7 +149,7 @@ class Trace:
         self.tasks: list[TaskRecord] = []
         self.path: list[Segment] = []
         self.flows: dict[str, Flow] = {}
-        self.delays_ps: dict[str, list[int]] = {}  # Of the chip's flags, and between the AICPU and a core.
+        self.delays_ps: dict[str, list[int]] = {}  # Of the chip's flags, a copy's start, and the AICPU's messages.
         self.capacities: dict[str, float] = {}  # Of the chip: its cores, its buffers in bytes, and rates per ps.
         self.host = NOBODY  # The track of the latest call of any host.
         self.end_ps = 0  # The last completion.

@@ -3,12 +3,14 @@
 import itertools
 import json
 import random
+import re
 
 import numpy as np
 import pytest
 
 import cannsim_perf
 from cannsim_perf import Machine
+from cannsim_perf import ascendc as ac
 from hwmodels import load_chip
 
 SCENARIOS = [
@@ -101,7 +103,8 @@ def test_the_path_of_a_copy_is_its_closed_form():
         {
             "host calls": chip["host.launch_us"],
             "stream gaps": chip["launch.task_gap_us"],
-            "host link": chip["host_link.start_us"] + nbytes / chip["host_link.h2d_gb_s"] / 1e3,
+            "copy starts": chip["host_link.start_us"],
+            "host link": nbytes / chip["host_link.h2d_gb_s"] / 1e3,
         }
     )
 
@@ -152,7 +155,65 @@ def test_a_busy_cube_whose_loads_just_keep_up_is_the_bound():
     assert (square.bound, square.critical_path[0].cause, skinny.bound) == ("cube", "MTE2", "memory")
     faster = {f"chip.{key}": 1e6 for key in ("l2.bandwidth_gb_s", "hbm.bandwidth_gb_s", "gm_to_l1.rate_gb_s")}
     best_us = cannsim_perf.run("examples/matmul", {"m": 4096, "k": 4096, "n": 4096} | faster, data=False).latency_us
-    assert int(square.verdict.split()[-1][:-1]) == pytest.approx(100 * (1 - best_us / square.latency_us), abs=5)
+    assert int(re.search(r"saves up to (\d+)%", square.verdict)[1]) == pytest.approx(
+        100 * (1 - best_us / square.latency_us), abs=5
+    )
+
+
+@pytest.mark.parametrize("order", ["barrier", "sync_all", "window"])
+def test_the_path_follows_a_barrier_or_a_poll_to_the_pipe_that_worked(order):
+    @ac.kernel("vector")
+    def work(comm: ac.Comm, y: ac.Ptr[ac.fp32]):
+        tile = ac.alloc("UB", 8192, ac.fp32)
+        for _ in range(1000 if comm.rank == ac.block_idx() == 0 else 1):
+            ac.duplicate(tile, 1)
+        ac.pipe_barrier()
+        if order == "sync_all":
+            ac.sync_all()
+        if order == "window" and ac.block_idx() == 0:
+            flag = comm.window(1).view(1, dtype=ac.int32)
+            ac.wait_value(flag, 1) if comm.rank else ac.set_value(flag, 1)
+        if ac.block_idx() == (order == "sync_all") and comm.rank == (order == "window"):
+            ac.copy(y.view(8192), tile)
+
+    machine = Machine("950PR", 2, data=False)
+    group = machine.communicator()
+    for device in range(2):
+        machine.stream(device=device).launch(work, group, machine.empty(8192, "fp32", device=device), blocks=2)
+    result = machine.result()
+    causes = {each.cause: each.time_us for each in result.critical_path}
+    assert result.bound == "vector" and causes["MTE3"] > 0 and causes.get("flags", 0) < 2
+
+
+def test_a_collective_is_not_link_bound_by_the_traffic_of_others_or_under_the_aicpus_floor(write):
+    text = """
+        chip: 910B2
+        ranks: 4
+        tensors: {x: {shape: [8], dtype: fp16, init: 1}, big: {shape: [8000000], dtype: fp16, init: 1}}
+        steps:
+          - {op: send, in: [big], ranks: [2], with: {peer: 3}}
+          - {op: recv, out: [big], ranks: [3], with: {peer: 2}}
+          - {repeat: 40, steps: [{op: all_reduce, in: [x], out: [x], ranks: [0, 1]}]}
+    """
+    beside = cannsim_perf.run(write("s.yaml", text), data=False)
+    assert beside.latency_us > 1.1 * max(step.duration_us for step in beside.steps) and beside.bound == "launch"
+    small, larger = (cannsim_perf.run("examples/all_reduce", {"count": n}, data=False) for n in (1024, 1 << 20))
+    assert small.latency_us == larger.latency_us and small.critical_path == larger.critical_path
+
+
+def test_a_sleep_in_another_thread_is_no_host_call(cli, write):
+    write("p.py", """
+        import acl, threading, time
+        acl.init()
+        acl.rt.set_device(0)
+        memory, _ = acl.rt.malloc(64, 0)
+        acl.rt.memset(memory, 64, 0, 64)
+        (thread := threading.Thread(target=time.sleep, args=[0.001])).start()
+        thread.join()
+        acl.rt.memset(memory, 64, 0, 64)
+    """)  # fmt: skip
+    first, *_ = json.loads(cli("exec", "--no-plots", "--json", "p.py").stdout)["critical_path"]
+    assert first == {"cause": "sleep", "bound": "sleep", "time_us": 1000}
 
 
 def test_what_if_halves_a_link_of_the_users_own_and_its_settings_reproduce_it(write):

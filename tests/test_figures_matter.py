@@ -56,13 +56,13 @@ def op(name, inputs, out, dtype="fp16", out_dtype=None, **attributes):
     return on_machine(work)
 
 
-def all_reduce(devices, count, mode, between=None, calls=1):
+def all_reduce(devices, count, mode, between=None, calls=1, **attributes):
     def work(machine):
         for _ in range(calls):
             group = machine.communicator(between, expansion_mode=mode)
             for device in group.devices:
                 x, y = filled(machine, count, device=device), machine.empty(count, "fp16", device=device)
-                machine.stream(device=device).collective("all_reduce", group, [x], [y])
+                machine.stream(device=device).collective("all_reduce", group, [x], [y], **attributes)
 
     return on_machine(work, devices)
 
@@ -83,7 +83,7 @@ def free_memory(machine):
     acl = pyacl.modules(AclState(machine._runtime, {}))["acl"]
     acl.init()
     acl.rt.set_device(0)
-    acl.rt.malloc((2 << 20) - 32, 0)
+    acl.rt.malloc((2 << 20) - 64, 0)
     return acl.rt.get_mem_info(0)
 
 
@@ -99,16 +99,17 @@ WORKLOADS = [
     ("950PR", op("matmul", *SQUARES, "int8", "int32")),
     ("950PR", op("matmul", *SQUARES, "fp32", hf32=True)),
     ("950PR", op("matmul", [*SQUARES[0], (72,)], SQUARES[1], "fp32", split_k=1)),
+    ("910B2", op("matmul", [(2048, 64), (64, 2048), (2048,)], (2048, 2048), tile_n=512, tile_m=64)),
     ("950PR", op("softmax", [(64, 1000)], (64, 1000))),
     ("910B2", op("matmul", [(16, 16384), (16, 16384)], (16, 16), b_trans=True, split_k=2)),
     ("910B2", op("div", [(500, 37), (500, 1)], (500, 37))),
     ("910B2", op("relu", [(1 << 22,)], (1 << 22,))),
     ("910C", scenario("moe/round_trip", ranks=2, bs=8)),
     *(("910C", all_reduce(4, 1 << 20, mode)) for mode in ("HOST", "AI_CPU", "AIV")),
-    ("910C", all_reduce(4, 64, "AI_CPU")),
+    ("910C", all_reduce(2, 1 << 24, "AI_CPU", algorithm="mesh_one_shot")),
     ("910C", all_reduce(17, 1 << 20, "HOST", [0, 16])),
     ("910B2", all_reduce(9, 1 << 20, "HOST", [0, 8])),
-    ("950DT", all_reduce(2, 1 << 20, "CCU_SCHED", calls=3)),
+    ("950DT", all_reduce(2, 1 << 20, "CCU_SCHED", calls=9, algorithm="mesh_one_shot")),
 ]
 
 
@@ -134,7 +135,7 @@ def baseline(at):
 
 def others(chip, key):
     spec, value = FIGURES[key], chip[key]
-    values = [value / 16, 4 * value + 1, value / 1024]
+    values = [value / 16, 4 * value + 1, value / 1024, 16 * value + 64]
     return [min(spec.most, max(1, round(each)) if spec.whole else max(each, 1e-3)) for each in values]
 
 

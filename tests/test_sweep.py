@@ -118,9 +118,8 @@ def test_a_file_that_only_some_points_read_is_included_by_name(study, scheduler,
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_killed_halfway_it_resumes_to_the_same_table(study, write, tmp_path, cli, how):
-    gate = "import os, time\nwhile 'gate' in os.environ and len(os.listdir('o/points')) >= 4:\n    time.sleep(0.05)"
-    write("my study/helper.py", f"{gate}\nROWS = 16")
-    (tmp_path / "o/points").mkdir(parents=True)
+    gate = "while steps > 8 and 'gate' in os.environ: __import__('time').sleep(0.05)\n        if steps == 3"
+    write("my study/k.py", KERNEL.replace("if steps == 3", gate))
     arguments = ["sweep", str(study), "--vary", "steps=6:13", "--no-plots", "--out"]
     with subprocess.Popen(
         [sys.executable, "-m", "cannsim_perf", *arguments, "o", "-j", "2"],
@@ -133,7 +132,7 @@ def test_killed_halfway_it_resumes_to_the_same_table(study, write, tmp_path, cli
         # The pipe closes only when the workers have ended too.
         assert b"Traceback" not in process.communicate(timeout=60)[1]
     done = len(list(tmp_path.glob("o/points/*.json")))
-    assert done < 8 and not (tmp_path / "o/sweep.csv").exists()
+    assert done == 3 and not (tmp_path / "o/sweep.csv").exists()
     assert f"Reused {done} of 8" in cli(*arguments, "o").stderr and cli(*arguments, "whole").returncode == 0
     assert (tmp_path / "o/sweep.csv").read_bytes() == (tmp_path / "whole/sweep.csv").read_bytes()
 
@@ -160,6 +159,30 @@ def test_a_point_whose_input_has_changed_is_never_reused(study, tmp_path, name, 
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     again = swept()
     assert again.reused == 0 and again.rows == swept(out=None).rows and (again.rows != first.rows or name == "x.npy")
+
+
+@pytest.mark.parametrize("found", ["here.joinpath('more/a').exists()", "len([*here.glob('more/*')])"])
+def test_a_file_that_a_kernel_looks_for_is_an_input_too(study, scheduler, write, tmp_path, found):
+    write("my study/helper.py", f"import pathlib\nhere = pathlib.Path(__file__).parent\nROWS = 16 >> {found}")
+    (tmp_path / "my study/more").mkdir()
+    arguments = {"vary": {"steps": [1]}, "out": tmp_path / "o", "plots": False}
+    before = cannsim_perf.sweep(study, **arguments)
+    assert cannsim_perf.sweep(study, **arguments).reused == 1
+    write("my study/more/a", "")
+    after = cannsim_perf.sweep(study, **arguments)
+    assert before.rows != after.rows == cannsim_perf.sweep(study, vary={"steps": [1]}, scheduler=scheduler).rows
+
+
+def test_a_deadlock_is_a_fault(write, cli):
+    write("s.yaml", """
+        chip: 910B2
+        ranks: 2
+        params: {who: [0, 1]}
+        tensors: {x: {shape: [8], dtype: fp32, init: 1}}
+        steps: [{op: all_reduce, in: [x], out: [x], ranks: who, with: {group: [0, 1]}}]
+    """)  # fmt: skip
+    done = cli("sweep", "s.yaml", "--vary", "who=[0,1],[0]", "--no-plots")
+    assert done.returncode == 1 and "fault at who=[0]" in done.stdout
 
 
 def test_a_damaged_point_is_run_again(study, tmp_path):

@@ -94,14 +94,27 @@ def test_a_faster_tiling_with_wrong_values_is_struck_out(write, reference):
     ]
 
 
-def test_less_work_is_no_better_tiling():
-    tuning = cannsim_perf.tune("examples/matmul", SMALL, vary={"m": [16]}, verify=False)
-    assert tuning.settings == {} and "changes the shape" in tuning.trials[-1]["reason"]
+def test_a_tiling_that_takes_its_process_down_is_passed_over(write, tmp_path):
+    write(
+        "k.py",
+        KERNEL.replace("        pypto.set", "        tile[0] == 8 and __import__('os')._exit(3)\n        pypto.set"),
+    )
+    path = write("s.yaml", """
+        chip: 910B2
+        tensors: {x: {shape: [64, 256], dtype: fp32, init: rand}, y: {shape: [64, 256], dtype: fp32}}
+        steps: [{kernel: "k.py:double", in: [x], out: [y], with: {tile: [1, 64]}}]
+    """)  # fmt: skip
+    tuning = cannsim_perf.tune(path, vary={"steps.double.tile": [[8, 64], [4, 256]]}, out=tmp_path / "o")
+    assert [trial["steps.double.tile"] for trial in tuning.trials] == [[4, 256], [1, 64], [8, 64]]
+    assert "the code 3" in tuning.trials[-1]["reason"] and cannsim_perf.load(tmp_path / "o") == tuning
 
 
 @pytest.mark.parametrize(
     ("scenario", "arguments", "message"),
     [
+        ("examples/matmul", {"vary": {"m": [16]}}, "changes the shape of a tensor"),
+        ("examples/matmul", {"vary": {"chip": ["950PR"]}}, "is hardware"),
+        ("examples/matmul", {"vary": {"steps.matmul.tile_mm": [16]}}, "did you mean 'tile_m'"),
         ("examples/all_reduce", {}, "nothing to tune"),
         ("examples/matmul", {"steps": ["matmol"]}, "did you mean 'matmul'"),
         ("examples/matmul", {"vary": {"tile": [1]}}, "names no param"),

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,7 +59,8 @@ def _split(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
 
     pairs = {}
     for each in given or ():
-        key, equals, text = (part.strip() for part in each.partition("="))
+        named = re.fullmatch(r"(steps\..+\.\w+) *(=)(.*)", each)  # A step's name may have an equals sign.
+        key, equals, text = (part.strip() for part in (named.groups() if named else each.partition("=")))
         if not (key and equals and text):
             raise InputError(f"{flag}: found '{each}', needs {form}")
         if key in pairs:

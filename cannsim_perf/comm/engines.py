@@ -44,7 +44,9 @@ def run_on(
         expand_ps = 0 if started else time_ps(world.chip, "hccl.aicpu_expand_us")
         expanded = world.engine.after(expand_ps + steps * time_ps(world.chip, "hccl.aicpu_round_us"))
         yield from work()
-        yield expanded
+        if not expanded.processed:
+            yield expanded
+            usage.record.expansions_ps.append(world.engine.now_ps)
 
     if engine == "aicpu":
         yield from hold_aicpu(hardware, usage, usage.name, expanding())

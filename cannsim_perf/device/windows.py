@@ -11,6 +11,7 @@ from cannsim_perf.device.hazards import Clock
 from cannsim_perf.device.memory import Block, zero_pages
 from cannsim_perf.device.ranges import RangeIndex
 from cannsim_perf.device.spans import Spans
+from cannsim_perf.trace import NOBODY
 
 
 class Write(NamedTuple):
@@ -29,6 +30,7 @@ class PeerWindow(Block):
         super().__init__(nbytes, "device", name, device)
         self._writes: RangeIndex[Write] = RangeIndex()
         self._serial = 0
+        self.writer = NOBODY  # The track of the latest write.
         self._watchers: list[tuple[Spans, simpy.Event]] = []
 
     def backed(self, start: int, end: int) -> NDArray[np.uint8]:

@@ -27,7 +27,7 @@ def draw_excerpt(
 ) -> list[Path]:
     runs = titled_runs(outcome)
     if not runs or not all(run._trace.complete for _, run in runs):
-        raise InputError(f"{folder} has no timeline: it is from a sweep, or from a run with --no-trace")
+        raise InputError(f"{folder} has no timeline: it is from sweep or tune, or from a run with --no-trace")
     if out is not None:
         check_file(out, tuple(f".{each}" for each in FORMATS))
     figure = plot_excerpt(runs, window_us, lanes)

@@ -1,4 +1,4 @@
-"""Stores a trace whole, and opens the folder of a run, a comparison or a sweep."""
+"""Stores a trace whole, and opens the folder that a command has written."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import numpy as np
 
 from cannsim_perf.errors import InputError
 from cannsim_perf.report.analysis.index import joined
-from cannsim_perf.result import FORMAT_VERSION, Comparison, Result, Sweep, stored_fields
+from cannsim_perf.result import FORMAT_VERSION, Comparison, Outcome, Result, Sweep, Tuning, stored_fields
 from cannsim_perf.trace import About, Flow, Fold, Label, Segment, TaskRecord, Trace
 from hwmodels.yamlfile import read_text
 
@@ -23,7 +23,7 @@ TRACE_FILE = "trace.npz"
 TRACE_VERSION = 1
 _COLUMNS = ("start_ps", "end_ps", "wait_ps", "cause", "label", "task")
 _MOST_JSON_BYTES = 4 << 30
-Stored = TypeVar("Stored", Result, Sweep)
+Stored = TypeVar("Stored", Result, Sweep, Tuning)
 
 
 def write_trace(trace: Trace, path: Path) -> None:
@@ -47,8 +47,8 @@ def write_trace(trace: Trace, path: Path) -> None:
                 np.lib.format.write_array(member, values)
 
 
-def load(folder: str | os.PathLike[str]) -> Result | Comparison | Sweep:
-    """What `run`, `exec`, `compare` or `sweep` has stored in a folder. A result comes without its `outputs`."""
+def load(folder: str | os.PathLike[str]) -> Outcome:
+    """What `run`, `exec`, `compare`, `sweep` or `tune` has stored in a folder. A result comes without its `outputs`."""
     folder = Path(folder)
     if (path := folder / "compare.json").is_file():
         with _reading(path):
@@ -58,11 +58,14 @@ def load(folder: str | os.PathLike[str]) -> Result | Comparison | Sweep:
     if (path := folder / "sweep.json").is_file():
         with _reading(path):
             return _filled(Sweep, _json(path))
+    if (path := folder / "tune.json").is_file():
+        with _reading(path):
+            return _filled(Tuning, _json(path))
     if (path := folder / "result.json").is_file():
         with _reading(path):
             return _result(_json(path), folder)
-    found = "holds no result.json, compare.json or sweep.json" if folder.is_dir() else "is not a folder"
-    raise InputError(f"{folder} {found}; needs the --out folder of run, exec, compare or sweep")
+    found = "holds no result.json, compare.json, sweep.json or tune.json" if folder.is_dir() else "is not a folder"
+    raise InputError(f"{folder} {found}; needs the --out folder of run, exec, compare, sweep or tune")
 
 
 def _json(path: Path) -> Any:

@@ -28,6 +28,8 @@ _CAUSE_KINDS = {
     "collective engines": "collective",
     "links": "link",
     "host link": "memcpy",
+    "copy starts": "call",
+    "sleep": "sync",
     "device copies": "memcpy",
     "FIX to GM": "FIX",
 }

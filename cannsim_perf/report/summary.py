@@ -143,7 +143,7 @@ def _of_sweep(sweep: Sweep, whole: bool) -> Summary:
 
     def cells(row: dict[str, Any]) -> list[str]:
         numbers = ["" if row[each] is None else f"{row[each]:,.{3 * each.endswith('_us')}f}" for each in figures]
-        state = "failed" if row["status"] == "failed" else _verified(row["verified"])
+        state = row["status"] if row["latency_us"] is None else _verified(row["verified"])
         return [*(setting_text(row[key]) for key in keys), *numbers, row["bound"] or "", state]
 
     def named(row: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ def describe_hardware(world: World) -> None:
     trace.delays_ps = {
         "flags": [time_ps(chip, key) for key in FIGURES if key.startswith("sync.") and key in chip],
         "signal": [time_ps(chip, "aicpu.signal_ns")],
+        "copy start": [time_ps(chip, "host_link.start_us")],
         "reply": [time_ps(chip, "aicpu.reply_ns")],
     }
     core_cycles_per_ps = chip["cores.count"] * chip["cores.clock_mhz"] / 1e6

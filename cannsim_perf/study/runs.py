@@ -17,6 +17,7 @@ from cannsim_perf.scenario.play import Player
 from cannsim_perf.scenario.ranges import expand
 from cannsim_perf.scenario.reuse import Reuse
 from cannsim_perf.scenario.schema import Options
+from cannsim_perf.study.what_if import Rerun, rank_gains, rerun_of
 
 PathLike = str | os.PathLike[str]
 _MOST_VARIANTS = 32
@@ -49,9 +50,7 @@ def run(
         files.check_run(Path(out), plots)
     result = _play(Player(loaded, data, verify, full, trace), loaded.name, progress)
     if what_if:
-        from cannsim_perf.study.what_if import rank_gains
-
-        again = partial(_latency_us, scenario, dict(settings or {}), full, data and _is_steered(loaded, full, result))
+        again = partial(_again, scenario, dict(settings or {}), full, data and _is_steered(loaded, full, result))
         result.what_if = rank_gains(result, loaded.chip, loaded.topology, again, jobs, progress)
     if out is not None:
         result.files = files.write_run(result, Path(out), plots, save_outputs)
@@ -136,8 +135,8 @@ def _is_steered(scenario: Scenario, full: bool, result: Result) -> bool:
         return True
 
 
-def _latency_us(scenario: PathLike, settings: dict[str, Any], full: bool, data: bool, more: Mapping[str, Any]) -> float:
-    return run(scenario, {**settings, **more}, data=data, verify=False, full=full, trace=False).latency_us
+def _again(scenario: PathLike, settings: dict[str, Any], full: bool, data: bool, more: Mapping[str, Any]) -> Rerun:
+    return rerun_of(run(scenario, {**settings, **more}, data=data, verify=False, full=full, trace=False))
 
 
 def _play(player: Player, title: str, progress: bool) -> Result:

@@ -14,7 +14,7 @@ from cannsim_perf.report import files
 from cannsim_perf.result import Result
 from cannsim_perf.study.pool import ProcessDied, in_own_process
 from cannsim_perf.study.programs import Ended, set_up, simulate
-from cannsim_perf.study.what_if import rank_gains
+from cannsim_perf.study.what_if import Rerun, rank_gains, rerun_of
 
 
 class Variant(NamedTuple):
@@ -35,14 +35,14 @@ def execute(variant: Variant, out: Path, plots: bool, quiet_stdout: bool, what_i
     if what_if:
         os.chdir(folder)
         # One at a time, since each may write the program's files.
-        again = partial(_latency_us, variant._replace(trace=False))
+        again = partial(_again, variant._replace(trace=False))
         ended.result.what_if = rank_gains(ended.result, *set_up(variant.settings)[2:], again, 1, progress=True)
     ended.result.files = files.write_run(ended.result, out, plots, save_outputs=False)
     return ended
 
 
-def _latency_us(variant: Variant, changes: Mapping[str, Any]) -> float:
-    return run_variant(variant._replace(settings={**variant.settings, **changes}), quiet=True).latency_us
+def _again(variant: Variant, changes: Mapping[str, Any]) -> Rerun:
+    return rerun_of(run_variant(variant._replace(settings={**variant.settings, **changes}), quiet=True))
 
 
 def run_variant(variant: Variant, quiet: bool = False) -> Result:

@@ -1,10 +1,9 @@
 """Simulates a run again with each main resource twice as fast."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from cannsim_perf.result import Result, WhatIf
-from cannsim_perf.study import pool
 from hwmodels.chip import Chip
 from hwmodels.figures import FIGURES
 from hwmodels.topology import Topology
@@ -13,7 +12,7 @@ from hwmodels.topology import Topology
 RESOURCES = {
     "host calls": ("host.",),
     "kernel starts": ("launch.", "moe.start_us"),
-    "AICPU": ("aicpu.", "hccl.aicpu_"),
+    "AICPU": ("aicpu.",),
     "S": ("scalar.", "moe.row_ns", "moe.slot_ns"),
     "cube": ("cube.",),
     "vector": ("vector.",),
@@ -32,22 +31,36 @@ _FACTORS = dict.fromkeys(("GB/s", "B/cycle", "MAC/cycle", "elements/cycle"), 2.0
 _FACTORS |= dict.fromkeys(("us", "ns", "cycles"), 0.5)
 
 
+class Rerun(NamedTuple):
+    latency_us: float
+    tasks: int
+
+
+def rerun_of(result: Result) -> Rerun:
+    return Rerun(result.latency_us, sum(step.count for step in result.steps))
+
+
 def rank_gains(
     result: Result,
     chip: Chip,
     topology: Topology | None,
-    latency_us: Callable[[Mapping[str, Any]], float],
+    again: Callable[[Mapping[str, Any]], Rerun],
     workers: int | None,
     progress: bool,
 ) -> list[WhatIf]:
-    """`latency_us` simulates with further settings, in a worker."""
+    """`again` simulates with further settings, in a worker."""
+    from cannsim_perf.study import pool  # An ordinary run need not wait for multiprocessing.
+
     changes = {name: _faster(chip, prefixes) for name, prefixes in RESOURCES.items()}
     if topology is not None and any(not isinstance(each, str) for level in topology.levels for each in level[3:5]):
         changes["links"]["topology"] = _faster_topology(topology)
     uses = {"links": result.counters["link_bytes"], "collective engines": bool(result.collectives or result.moe)}
     uses |= {name: result.busy_us[pipe] > 0 for name, pipe in _PIPES.items()}
     changes = {name: own for name, own in changes.items() if uses.get(name, True)}
-    times_us = pool.run_all(latency_us, list(changes.values()), workers, "what if" * progress)
+    reruns = pool.run_all(again, list(changes.values()), workers, "what if" * progress)
+    times_us = [each.latency_us for each in reruns]
+    if any(each.tasks != rerun_of(result).tasks for each in reruns):
+        result.warnings.append("the runs of --what-if have submitted other tasks, so their gains may be chance")
     found = [
         WhatIf(resource=name, latency_us=time_us, gain=round(1 - time_us / (result.latency_us or 1), 6), settings=own)
         for (name, own), time_us in zip(changes.items(), times_us, strict=True)

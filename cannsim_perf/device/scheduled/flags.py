@@ -115,8 +115,11 @@ def _combined(tokens: list[Token]) -> Token:
 
 
 class Set(NamedTuple):
+    """`issuer` is the track that decided when S came to it."""
+
     channel: Channel
     number: int
+    issuer: int
 
 
 class Wait(NamedTuple):

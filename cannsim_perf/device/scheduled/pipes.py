@@ -104,6 +104,8 @@ class BlockPipes(Executor):
                 self.peers.acquire(use, place[0], place[1], clock)
             else:
                 self.peers.access(use, place[0], place[1], clock, real)
+                if use.write:
+                    place[0].writer = self.lanes[number].track.number
 
     def _transfer(self, transfer: Transfer, place: Place, ready_ps: int, free_ps: int) -> simpy.Event:
         block, base = place
@@ -144,7 +146,8 @@ class BlockPipes(Executor):
                     entry.log.append(max(lane.ready_ps, lane.free_ps, issued))
             elif isinstance(entry, Set):
                 time_ps = max(lane.ready_ps, lane.free_ps, issued)
-                entry.channel.set(entry.number, Token(time_ps, self.clocks[number].copy(), lane.track.number))
+                track = {issued: entry.issuer, lane.ready_ps: lane.cause, lane.free_ps: lane.track.number}[time_ps]
+                entry.channel.set(entry.number, Token(time_ps, self.clocks[number].copy(), track))
             elif isinstance(entry, PipeClock):
                 self.clocks[number].join(entry)
             else:

@@ -16,6 +16,7 @@ from cannsim_perf.device.scheduled.races import Use, uses_of
 from cannsim_perf.device.windows import PeerWindow
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import Deadlock, InputError
+from cannsim_perf.trace import NOBODY
 from hwmodels.chip import time_ps
 from hwmodels.engine import Steps
 
@@ -85,11 +86,12 @@ class ScalarUnit:
         return self.channels[key]
 
     def set(self, lane: int, channel: Channel) -> None:
-        entry = Set(channel, self.sets[channel])
+        was_held = self._now_ps == self._busy_since_ps and self._lane.cause != NOBODY
+        entry = Set(channel, self.sets[channel], self._lane.cause if was_held else self._lane.track.number)
         self.sets[channel] += 1
         if lane == self._number:
             clock = self._pipes.clocks[lane].copy()
-            channel.set(entry.number, Token(self._now_ps, clock, self._lane.track.number))
+            channel.set(entry.number, Token(self._now_ps, clock, entry.issuer))
         else:
             self._push(lane, entry, None)
 
@@ -160,7 +162,7 @@ class ScalarUnit:
         self._count(site)
         self._now_ps += period_ps
         self._pause(reads())
-        self._stall(self._engine.now_ps)
+        self._stall(self._engine.now_ps, window.writer)
         self._done(use, place)
 
     def _access_ps(self, place: Place | None, write: bool) -> int:

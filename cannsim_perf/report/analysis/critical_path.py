@@ -6,7 +6,7 @@ time down to that event on a cause, so the segments cover the latency exactly on
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 from cannsim_perf.report.analysis.index import ByTask, Event, latest_on, link_spans
@@ -14,15 +14,17 @@ from cannsim_perf.trace import NOBODY, Segment, TaskRecord, Trace, Track
 
 HOST, STREAM, START, ENGINE = "host calls", "stream gaps", "kernel starts and barriers", "collective engines"
 FLAGS, LINKS, HOST_LINK, COPIES, STORE = "flags", "links", "host link", "device copies", "FIX to GM"
+COPY_START, SLEEP = "copy starts", "sleep"
 # What a run is bound by, if such causes fill most of its path.
 BOUNDS = {
-    "launch": (HOST, STREAM, START, "AICPU", ENGINE),
+    "launch": (HOST, STREAM, START, COPY_START, "AICPU", ENGINE),
     "cube": ("M", "MTE1", "FIX"),
     "vector": ("V",),
     "memory": ("MTE2", "MTE3", STORE, COPIES),
     "link": (LINKS, HOST_LINK),
     "scalar": ("S",),
     "flag": (FLAGS,),
+    "sleep": (SLEEP,),
 }
 _COPIES = {"H2D": HOST_LINK, "D2H": HOST_LINK, "P2P": LINKS}
 _MOST_IDLE_STEPS = 64  # Events of no duration could lead in a circle.
@@ -49,6 +51,11 @@ class _Walk:
             self._of_core.setdefault((track.rank, track.core), []).append(track)
         self._by_end = {(each.rank, each.end_ps): each for each in trace.tasks if each.end_ps != NOBODY}
         self._by_end |= {(NOBODY, each.end_ps): each for each in reversed(self._by_end.values())}
+        self._callers: dict[tuple[int, int], list[int]] = {}  # The ranks of a collective, by its last arrival.
+        for task in trace.tasks:
+            for arrival in task.arrivals:
+                self._callers.setdefault(arrival, []).append(task.rank)
+        self._link_spans = cache(partial(link_spans, trace))
         self._hosts = [track for track in trace.tracks if track.group == "host"]
 
     def run(self) -> list[Segment]:
@@ -73,17 +80,29 @@ class _Walk:
 
     def _on_host(self, track: Track) -> Next:
         event = latest_on([track], self._now_ps)
-        if event is None or event.end_ps < self._now_ps:  # Another thread has started this one, or held it up.
-            event = latest_on(self._hosts, self._now_ps)
+        if event is None or event.end_ps < self._now_ps or self._waits_for_thread(event):
+            # Another thread has started this one, or held it up.
+            found = filter(None, (self._last_deed(each) for each in self._hosts))
+            event = max(found, key=lambda each: (each.end_ps, each.track is track), default=None)
         if event is None:
             return None
-        self._spend(event.end_ps, HOST, event.track.number)
-        if self._trace.labels[event.track.label[event.at]].kind == "sync" and (
-            task := self._by_end.get((event.track.rank, event.end_ps)) or self._by_end.get((NOBODY, event.end_ps))
-        ):
+        self._spend(event.end_ps, SLEEP, track.number)
+        name, kind, _ = self._trace.labels[event.track.label[event.at]]
+        task = self._by_end.get((event.track.rank, event.end_ps)) or self._by_end.get((NOBODY, event.end_ps))
+        if kind == "sync" and name != SLEEP and task:
             return partial(self._in_task, task)
-        self._spend(event.start_ps, HOST, event.track.number)
+        self._spend(event.start_ps, SLEEP if kind == "sync" else HOST, event.track.number)
         return partial(self._on_host, event.track)
+
+    def _waits_for_thread(self, event: Event) -> bool:
+        name, kind, _ = self._trace.labels[event.track.label[event.at]]
+        return kind == "sync" and name != SLEEP and not name.startswith("synchronize")
+
+    def _last_deed(self, track: Track) -> Event | None:
+        at = bisect_right(track.end_ps, self._now_ps) - 1
+        while at >= 0 and self._waits_for_thread(Event(track, at)):
+            at -= 1
+        return Event(track, at) if at >= 0 else None
 
     def _before(self, task: TaskRecord) -> Next:
         """From its start on its stream to what let the stream fetch it."""
@@ -97,7 +116,11 @@ class _Walk:
         if kind == "collective":
             return self._in_collective(task, task.start_ps) or partial(self._before, task)
         if kind == "memcpy":
-            self._spend(task.start_ps, _COPIES.get(task.about.op[-3:], COPIES), task.track)
+            cause = _COPIES.get(task.about.op[-3:], COPIES)
+            self._spend(
+                task.start_ps + self._trace.delays_ps["copy start"][0] * (cause == HOST_LINK), cause, task.track
+            )
+            self._spend(task.start_ps, COPY_START, task.track)
             return partial(self._before, task)
         found = (self._index(task.rank, on_cores).latest(task.number, self._now_ps) for on_cores in (False, True))
         event = max(filter(None, found), key=lambda each: each.end_ps, default=None)
@@ -107,7 +130,10 @@ class _Walk:
     def _in_collective(self, task: TaskRecord, start_ps: int) -> Next:
         """Back to the rank that came last, if that was after `start_ps`."""
         late = max((each for each in task.arrivals if start_ps < each[0] < self._now_ps), default=None)
-        since_ps, (starts, ends) = late[0] if late else start_ps, self._links
+        since_ps = late[0] if late else start_ps
+        call = max((each for each in task.arrivals if each[0] < self._now_ps), default=(NOBODY, NOBODY))
+        ranks = self._callers.get(call, [])
+        starts, ends = self._link_spans(frozenset(() if self._now_ps in task.expansions_ps else ranks))
         for at in reversed(range(bisect_right(ends, since_ps), bisect_left(starts, self._now_ps))):
             self._spend(ends[at], ENGINE, task.track)
             self._spend(max(starts[at], since_ps), LINKS, task.track)
@@ -151,7 +177,7 @@ class _Walk:
                 return other.name[-1]
         # A transfer to or from a peer's window is on a link until it ends.
         links = (each for each in self._of_core.get((track.rank, None), ()) if each.group == "links")
-        for link in links if self._links[0] else ():
+        for link in links:
             at = bisect_left(link.end_ps, event.end_ps)
             if at < len(link.task) and link.task[at] == event.task and link.start_ps[at] <= event.start_ps:
                 return pipe if self._trace.tasks[event.task].arrivals else LINKS
@@ -167,8 +193,10 @@ class _Walk:
             if (found := latest_on([lane], now_ps - delay_ps)) and found.end_ps == now_ps - delay_ps:
                 return found
         running = bisect_left(lane.start_ps, now_ps) - 1
-        if {lane.name, track.name} == {"AIC M", "AIC FIX"} and running >= 0 and lane.end_ps[running] >= now_ps:
-            return Event(lane, running)  # Under unitFlag.
+        # One bar of S has many instructions, and under unitFlag a pipe follows one that still runs.
+        overlaps = lane.name.endswith(" S") or {lane.name, track.name} == {"AIC M", "AIC FIX"}
+        if overlaps and running >= 0 and lane.end_ps[running] >= now_ps:
+            return Event(lane, running)
         found = latest_on([lane], now_ps)
         return found if found and found.end_ps >= now_ps - track.wait_ps[at] else None
 
@@ -218,7 +246,3 @@ class _Walk:
                 tracks += [each for each in self._of_rank[rank] if each.name == "all-reduce tiles"]
             self._indices[rank, on_cores] = ByTask(tracks)
         return self._indices[rank, on_cores]
-
-    @cached_property
-    def _links(self) -> tuple[list[int], list[int]]:
-        return link_spans(self._trace)

@@ -56,9 +56,16 @@ def joined(columns: Sequence[Sequence[int]]) -> Array:
     return np.concatenate([np.zeros(0, np.int64), *map(column, columns)])
 
 
-def link_spans(trace: Trace) -> tuple[list[int], list[int]]:
-    """The starts and ends of the stretches in which any link is in use."""
-    links = [track for track in trace.tracks if track.group == "links"]
+def busy_until(starts: Array, ends: Array, times: Array) -> Array:
+    """How much of the spans lies before each time."""
+    after = np.cumsum(ends - starts)
+    edges, totals = np.column_stack([starts, ends]).ravel(), np.column_stack([after - (ends - starts), after]).ravel()
+    return np.asarray(np.interp(times, edges, totals))
+
+
+def link_spans(trace: Trace, ranks: frozenset[int]) -> tuple[list[int], list[int]]:
+    """The starts and ends of the stretches in which any link from these ranks is in use."""
+    links = [track for track in trace.tracks if track.group == "links" and track.rank in ranks]
     starts, ends = (np.sort(joined([getattr(track, name) for track in links])) for name in ("start_ps", "end_ps"))
     gaps = np.flatnonzero(starts[1:] > ends[:-1])
     return [*starts[:1].tolist(), *starts[gaps + 1].tolist()], [*ends[gaps].tolist(), *ends[-1:].tolist()]

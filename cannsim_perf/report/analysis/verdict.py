@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from cannsim_perf.report.analysis.critical_path import BOUNDS, STORE, critical_path
+from cannsim_perf.report.analysis.index import busy_until
 from cannsim_perf.report.analysis.pipes import pipe_times
 from cannsim_perf.result import CauseTime, ResourceUse, Result
-from cannsim_perf.trace import PIPES, PS_PER_US
+from cannsim_perf.trace import PIPES, PS_PER_US, Trace, column
 
 _BOUND_OF = {cause: bound for bound, causes in BOUNDS.items() for cause in causes}
 # The resources that are evidence for a bound, by a word of their names.
@@ -53,17 +56,19 @@ def _verdict(result: Result) -> tuple[str, str]:
         busiest.setdefault(next((name for name, own in _EVIDENCE.items() if words.intersection(own)), None), each)
     # Loads that only just keep up with a busy cube are the path, yet faster ones would gain little.
     hbm = next((each.utilisation for each in result.resources if each.name == "HBM"), 0)
-    for fed, unit in ((fed, busiest[fed]) for fed in ("cube", "vector") if bound == "memory" and fed in busiest):
-        on_cores = shares[bound] + shares[fed]
-        if unit.name in ("M", "V") and unit.utilisation > max(_CLOSE * on_cores, hbm):
+    for fed, pipe in (("cube", "M"), ("vector", "V")) if bound == "memory" else ():
+        hidden = _beside_transfers_ps(result._trace, pipe) / PS_PER_US / result.latency_us
+        if hidden > _CLOSE * shares[bound] and hidden + shares[fed] > hbm:
             return fed, (
-                f"{fed}-bound: {unit.name} is {unit.utilisation:.0%} busy, though the critical path runs through "
-                f"its transfers ({listed(causes[bound])}); faster ones would save up to "
-                f"{max(0, on_cores - unit.utilisation):.0%}"
+                f"{fed}-bound: {pipe} is busy for {hidden + shares[fed]:.0%} of the critical path, mostly beside "
+                f"transfers that are a little slower ({listed(causes[bound])}); speeding up only those saves up to "
+                f"{shares[bound] - hidden:.0%}, and more needs both"
             )
     text = f"{bound}-bound: {shares[bound]:.0%} of the critical path ({listed(causes[bound])})"
     if evidence := busiest.get(bound):
         text += f"; {evidence.name} is {evidence.utilisation:.0%} busy"
+        if bound in ("link", "memory") and evidence.utilisation < shares[bound] / 4:
+            text += ", so latency or the rate of single transfers counts"
         rival = next((each for other, each in busiest.items() if other not in (bound, None)), None)
         if rival and rival.utilisation >= _CLOSE * max(evidence.utilisation, _CLOSE):
             text += f", and {rival.name} {rival.utilisation:.0%}"
@@ -71,6 +76,20 @@ def _verdict(result: Result) -> tuple[str, str]:
         each for each in result.critical_path if each.bound != bound and each.time_us > _NOTABLE * result.latency_us
     ]
     return bound, text + f"; then {listed(rest[:1])}" * bool(rest)
+
+
+def _beside_transfers_ps(trace: Trace, pipe: str) -> float:
+    """How long that pipe is busy while the path is on a transfer of its own core."""
+    spans: dict[int, list[tuple[int, int]]] = {}
+    for start_ps, end_ps, cause, number in trace.path:
+        if _BOUND_OF[cause] == "memory":
+            spans.setdefault(number, []).append((start_ps, end_ps))
+    lanes = {(each.rank, each.core, each.name): each for each in trace.tracks if each.label}
+    total_ps = 0.0
+    for track, own in ((trace.tracks[number], own) for number, own in spans.items()):
+        if beside := lanes.get((track.rank, track.core, f"{track.name.partition(' ')[0]} {pipe}")):
+            total_ps += np.diff(busy_until(column(beside.start_ps), column(beside.end_ps), np.array(own))).sum()
+    return total_ps
 
 
 def difference(first: Result, second: Result, name: str) -> list[str]:
@@ -90,7 +109,7 @@ def difference(first: Result, second: Result, name: str) -> list[str]:
     saved = {pipe: first.busy_us[pipe] - second.busy_us[pipe] for pipe in PIPES}
     # The pipe that has changed most for its size is the one that the variant has worked on.
     pipe = max(PIPES, key=lambda each: (each != "S") * saved[each] / (first.busy_us[each] or 1))
-    if saved[pipe] > _NOTABLE * first.busy_us[pipe] and saved[pipe] > -1.1 * total_us:
+    if saved[pipe] > _NOTABLE * first.busy_us[pipe] and -saved[pipe] / 1.1 < total_us < _NOTABLE * first.latency_us:
         lines.append(_shortfall(first, second, pipe, saved[pipe], changes))
     return lines
 

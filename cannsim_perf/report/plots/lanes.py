@@ -10,6 +10,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgb
 
 from cannsim_perf.dtypes import Array
+from cannsim_perf.report.analysis.index import busy_until
 from cannsim_perf.report.plots.figures import shortened
 from cannsim_perf.report.styles import FOLDED, STYLES, WAIT
 from cannsim_perf.trace import PS_PER_US, Trace, Track, column
@@ -52,7 +53,7 @@ def draw_rows(axes: Axes, trace: Trace, rows: Sequence[Row], window_ps: tuple[fl
                 if sparse:
                     bars.setdefault(kind, []).extend(_bars(first - trace.origin_ps, last - trace.origin_ps, y, edges))
                 else:
-                    share = _coverage(first, last, edges)[:, None] / len(row.tracks)
+                    share = np.diff(busy_until(first, last, edges))[:, None] / (edges[1] - edges[0]) / len(row.tracks)
                     picture[y] -= share * (1 - np.array(to_rgb(STYLES[kind][1])))
             if sparse:
                 _name_bars(axes, trace, y, starts, ends, labels, edges)
@@ -103,14 +104,6 @@ def _link_launches(axes: Axes, trace: Trace, rows: Sequence[Row]) -> None:
             gap = next((y for y in range(y0, len(rows)) if not rows[y].tracks), y0)
             lines.append([(x0, y0), (x0, gap - 0.5), (x1, gap + 0.5), (x1, y1)])
         axes.add_collection(LineCollection(lines, colors="#555555", linewidths=0.6, zorder=2.5))
-
-
-def _coverage(starts: Array, ends: Array, edges: Array) -> Array:
-    """The share of each pixel that the spans fill."""
-    lengths = ends - starts
-    after = np.cumsum(lengths)
-    times, totals = np.column_stack([starts, ends]).ravel(), np.column_stack([after - lengths, after]).ravel()
-    return np.diff(np.interp(edges, times, totals)) / (edges[1] - edges[0])  # type: ignore[no-any-return]
 
 
 def _bars(starts: Array, ends: Array, y: int, edges: Array) -> list[Any]:

@@ -16,6 +16,7 @@ from cannsim_perf.report.plots.figures import COLOURS, drawing, shortened
 from cannsim_perf.result import Sweep, setting_text
 
 _MOST_PANELS, _MOST_TICKS, _MOST_LINES = 12, 12, 12
+_MOST_LETTERS = 24
 _MOST_NUMBERED = (14, 20)  # Columns and rows of a heat map whose cells still have room for their numbers.
 _WIDE_RANGE = 10  # Of largest over smallest, from which a scale is logarithmic.
 
@@ -51,11 +52,26 @@ def pictures(sweep: Sweep) -> Iterator[tuple[str, Figure]]:
             if len(own) == 2 and (not _numeric(own) or sorted(own) == [0, 1]):
                 first, second = np.moveaxis(grid.values, axis, 0)
                 gains = 100 * (1 - second / np.where(first == 0, np.nan, first))
-                title = f"{sweep.name}: what {key}={setting_text(own[1])} saves against {setting_text(own[0])}"
+                title = f"{sweep.name}: what {key}={_texts(own)[1]} saves against {_texts(own)[0]}"
                 saved = grid.without(axis, title, f"{sweep.metric} saved (%)", gains)
                 if not np.isnan(gains).all():
                     yield "gain", _heat_map(saved, signed=True) if gains.ndim > 1 else _lines(saved)
                 break
+
+
+def _texts(values: list[Any]) -> list[str]:
+    """Of long values, the parts in which they differ."""
+    texts = [setting_text(each) for each in values]
+    if len(texts) > 1 and max(map(len, texts)) > _MOST_LETTERS:
+        start = max(0, _shared(texts) - 8)
+        end = max(0, _shared([each[start:][::-1] for each in texts]) - 3)
+        texts = ["..." * bool(start) + each[start : len(each) - end] + "..." * bool(end) for each in texts]
+    return [shortened(each, _MOST_LETTERS) for each in texts]
+
+
+def _shared(texts: list[str]) -> int:
+    """How many letters they all start with."""
+    return len(list(itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))))
 
 
 def _numeric(values: list[Any]) -> bool:
@@ -68,11 +84,13 @@ def _panels(grid: _Grid, size: tuple[float, float]) -> tuple[Figure, list[tuple[
     columns = min(len(shown), 2 if len(shown) <= 4 else 3)
     rows = -(-len(shown) // columns)
     figure = Figure(figsize=(size[0] * columns + 1.6, size[1] * rows + 0.3), layout="constrained")
-    figure.suptitle(shortened(grid.title, 100) + f" ({len(shown)} of {len(places)} panels)" * (shown != places))
+    figure.suptitle(
+        shortened(grid.title, 150) + f" ({len(shown)} of {len(places)} panels)" * (shown != places), wrap=True
+    )
     found: list[tuple[Axes, Array]] = []
     for number, place in enumerate(shown, 1):
         axes = figure.add_subplot(rows, columns, number, sharey=found[0][0] if found else None)
-        names = (f"{key}={setting_text(own[at])}" for (key, own), at in zip(grid.keys[2:], place, strict=True))
+        names = (f"{key}={_texts(own)[at]}" for (key, own), at in zip(grid.keys[2:], place, strict=True))
         axes.set_title(shortened(", ".join(names), 60), fontsize=10)
         axes.set_xlabel(shortened(grid.keys[0][0], 50))
         found.append((axes, grid.values[(slice(None),) * min(2, len(grid.keys)) + place]))
@@ -81,7 +99,7 @@ def _panels(grid: _Grid, size: tuple[float, float]) -> tuple[Figure, list[tuple[
 
 def _ticks(axis: Any, places: Any, values: list[Any], most: int = _MOST_TICKS) -> None:
     every = -(-len(values) // most)
-    texts = [shortened(setting_text(each), 18) for each in values[::every]]
+    texts = _texts(values)[::every]
     slanted = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 56
     axis.set_ticks(places[::every], texts, fontsize=9, **({"rotation": 35, "ha": "right"} if slanted else {}))
     axis.set_minor_locator(NullLocator())
@@ -103,7 +121,7 @@ def _lines(grid: _Grid) -> Figure:
     for axes, values in panels:
         for at, colour, marker in zip(shown, colours, itertools.cycle("os^D"), strict=False):
             style = {"marker": marker, "markersize": 4, "linestyle": "-" if _numeric(given) else ":", "color": colour}
-            label = shortened(setting_text(series[at]), 20)
+            label = _texts(series)[at]
             axes.plot(xs[order], values.reshape(len(xs), -1)[order, at], label=label, **style)
         axes.set(xscale="log" if is_geometric else "linear", ylabel=grid.label)
         if is_geometric or len(xs) <= _MOST_TICKS or not _numeric(given):

@@ -21,7 +21,7 @@ _LEFT_PX, _RIGHT_PX, _TOP_PX, _ABOVE_PX, _BELOW_PX = 175, 25, 62, 26, 42
 _MOST_RANKS = 2
 _MOST_HOST_ROWS = 32
 _MOST_DETAIL_CORES = 2
-_MOST_CHOSEN_LANES = 2000
+_MOST_CHOSEN_LANES, _MOST_NAMED_CHOSEN = 2000, 96
 _MOST_NAMED_ROWS, _MOST_GROUPS = 32, 32
 
 
@@ -109,11 +109,16 @@ def plot_excerpt(
         tracks = [track for track in trace.ordered_tracks() if any(each.search(lane_name(track)) for each in patterns)]
         if len(tracks) > _MOST_CHOSEN_LANES:
             raise InputError(f"--lanes: found {len(tracks):,} lanes, needs at most {_MOST_CHOSEN_LANES:,}")
-        rows = [
-            Row(f"rank {each.rank} " * (run.ranks > 1) + each.group, lane_name(each, run.ranks > 1), [each])
-            for each in tracks
-        ]
-        panels.append(_Panel(title, trace, rows, window_ps, thin=len(rows) > 3 * _MOST_NAMED_ROWS))
+        groups = [f"rank {each.rank} " * (run.ranks > 1) + each.group for each in tracks]
+        rows = [Row(group, lane_name(each, run.ranks > 1), [each]) for group, each in zip(groups, tracks, strict=True)]
+        if len(rows) <= _MOST_NAMED_CHOSEN:
+            panels.append(_Panel(title, trace, rows, window_ps))
+            continue
+        for what, on_cores in (("host, streams and links", False), ("cores", True)):
+            own = [row for row in rows if (row.tracks[0].core is not None) == on_cores]
+            if thin := len(own) > _MOST_NAMED_CHOSEN:
+                own = own if on_cores else [row._replace(group=f"rank {row.tracks[0].rank}") for row in own]
+            panels.append(_Panel(f"{title}: {what}", trace, own, window_ps, thin))
     return _render(f"{runs[0][1].name}, from {window_ps[0] / PS_PER_US:g} to {window_ps[1] / PS_PER_US:g} us", panels)
 
 

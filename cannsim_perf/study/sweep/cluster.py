@@ -18,7 +18,7 @@ from cannsim_perf.scenario.model import Repeat, Scenario, Step, leaves
 from cannsim_perf.scenario.play import Player
 from cannsim_perf.study.failures import reason_of
 from cannsim_perf.study.pool import ProcessDied, in_own_process
-from cannsim_perf.study.sweep.inputs import Digests, digest, simulator_digest, watched
+from cannsim_perf.study.sweep.inputs import FOLDER, Digests, digest, simulator_digest, watched
 from cannsim_perf.study.sweep.point import Answer, Effort, Point, failed, measure
 
 _CONNECT_S = 30
@@ -59,7 +59,9 @@ def run_on_cluster(points: Sequence[Point], address: str, include: Sequence[Path
             except Exception as error:
                 raise InputError(f"--scheduler: the cluster has failed, and the sweep can resume: {error!r}") from None
             for at, (cells, others) in zip(futures[future], answers, strict=True):
-                yield at, Answer(cells, inputs | others)
+                differing = [path for path, found in others.items() if found != digest(path)]
+                reason = f"{''.join(differing[:1])} is not on the worker as it is here; add it with --include"
+                yield at, failed(reason) if differing else Answer(cells, inputs | others)
 
 
 def _check_workers(client: Any, address: str) -> int:
@@ -125,7 +127,11 @@ class _Files:
     """A class, since Dask would take a dict apart."""
 
     def __init__(self, inputs: Digests) -> None:
-        paths = [Path(path) for path, found in inputs.items() if found]
+        folders = [Path(path) for path, found in inputs.items() if found and found.startswith(FOLDER)]
+        listed = [path for folder in folders for path in folder.iterdir()]
+        paths = [Path(path) for path, found in inputs.items() if found and not found.startswith(FOLDER)]
+        paths += [path for path in listed if path.is_file()]
+        self.folders = [str(path) for path in (*folders, *listed) if path.is_dir()]
         if (total := sum(path.stat().st_size for path in paths)) > _MOST_SENT_BYTES:
             raise InputError(
                 f"the files for the workers have {total >> 20:,} MiB, needs at most {_MOST_SENT_BYTES >> 20}"
@@ -143,7 +149,8 @@ def _work(batch: _Batch, files: _Files) -> list[Answer]:
         for path, contents in files.contents.items():
             _below(root, path).parent.mkdir(parents=True, exist_ok=True)
             _below(root, path).write_bytes(contents)
-        _below(root, batch.working_folder).mkdir(parents=True, exist_ok=True)
+        for folder in (batch.working_folder, *files.folders):
+            _below(root, folder).mkdir(parents=True, exist_ok=True)
         return _isolated(batch._replace(root=root))
     finally:
         shutil.rmtree(root, ignore_errors=True)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cannsim_perf.errors import Fault
 from cannsim_perf.report.folder import write_file
 from cannsim_perf.result import Result
 from cannsim_perf.scenario.load import load_scenario
@@ -58,8 +59,10 @@ def measure(load: Callable[[], Scenario], effort: Effort) -> Answer:
     with watched() as inputs:
         try:
             return Answer(_cells(Player(load(), *effort).play()), inputs)
+        except Fault as error:
+            return Answer(failed(reason_of(error)).cells | {"status": "fault"}, inputs)
         except (Exception, SystemExit) as error:
-            return failed(reason_of(error))
+            return failed(reason_of(error))._replace(inputs=inputs)
 
 
 def failed(reason: str) -> Answer:

@@ -9,6 +9,8 @@ from cannsim_perf.ops import distributed
 from cannsim_perf.ops.operator import AUTO, TILE_CHOICES, operators
 from cannsim_perf.scenario.actions import known_op
 from cannsim_perf.scenario.model import Place, Scenario, Step, leaves
+from cannsim_perf.scenario.ranges import expand
+from cannsim_perf.scenario.settings import check_key
 
 _FACTORS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2, 3, 4, 6, 8, 12, 16)
 _MOST_PARAM = 1 << 16  # A kernel's param is also tried at the powers of two up to this.
@@ -42,6 +44,16 @@ def find_knobs(scenario: Scenario, names: Sequence[str]) -> list[list[Knob]]:
             "that has `tile` in its name; name what to try with --vary KEY=VALUES"
         )
     return found
+
+
+def chosen_knob(scenario: Scenario, key: str, values: Any) -> Knob:
+    check_key(key, list(scenario.params))
+    if key.partition(".")[0] in ("chip", "ranks", "topology"):
+        raise InputError(f"--vary: {key} is hardware, not a tiling; `sweep` varies it")
+    known = {f"steps.{s.name}.blocks": s.blocks for s in leaves(scenario.steps)} | scenario.params | scenario.settings
+    known |= {f"steps.{s.name}.{name}": value for s in leaves(scenario.steps) for name, value in s.attributes.items()}
+    default = AUTO if key.startswith("steps.") and key.rpartition(".")[2] in TILE_CHOICES else None
+    return Knob(key, known.get(key, default), expand(key, values))
 
 
 def _of_operator(step: Step) -> list[Knob]:

@@ -4,11 +4,13 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cannsim_perf.ops.operator import AUTO
+from cannsim_perf.report.progress import count_line
 from cannsim_perf.result import setting_text
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.model import Scenario
@@ -121,8 +123,16 @@ class Search:
             self.job._replace(settings=self.job.settings | e, most_instructions=most_instructions) for e in new[:room]
         ]
         title = f"after {len(self._trials)} tilings, timing more" * self._progress
-        for tiling, trial in zip(new, pool.run_all(_try, jobs, self._jobs, title), strict=False):
-            self._trials[self._name(tiling)] = (tiling, trial)
+        answers = {}
+        with count_line(title, len(jobs)) as advance, closing(pool.run_each(_try, jobs, self._jobs)) as running:
+            for at, answer in running:
+                answers[at] = answer
+                advance()
+        for at, answer in sorted(answers.items()):
+            self._trials[self._name(new[at])] = (
+                new[at],
+                answer if isinstance(answer, Trial) else Trial(reason=str(answer)),
+            )
 
 
 def _groups(knobs: list[Knob]) -> list[list[Knob]]:

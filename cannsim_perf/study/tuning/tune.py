@@ -14,10 +14,9 @@ from cannsim_perf.report.folder import check_folder
 from cannsim_perf.result import Result, Tuning, setting_text
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.play import Player
-from cannsim_perf.scenario.ranges import expand
 from cannsim_perf.scenario.room import check_room
-from cannsim_perf.scenario.settings import check_key, plain_value
-from cannsim_perf.study.tuning.knobs import Knob, find_knobs
+from cannsim_perf.scenario.settings import plain_value
+from cannsim_perf.study.tuning.knobs import chosen_knob, find_knobs
 from cannsim_perf.study.tuning.search import Job, Search, Tiling, Trial, shapes_of, timing_only
 
 PathLike = str | os.PathLike[str]
@@ -48,9 +47,7 @@ def tune(
     if budget < 2 or (vary and steps):
         raise InputError("--budget: needs at least 2" if budget < 2 else "give --step or --vary, not both")
     loaded = load_scenario(scenario, settings)
-    knobs = [[Knob(k, None, expand(k, each)) for k, each in vary.items()]] if vary else find_knobs(loaded, steps)
-    for key in vary or ():
-        check_key(key, list(loaded.params))
+    knobs = [[chosen_knob(loaded, *each) for each in vary.items()]] if vary else find_knobs(loaded, steps)
     if out is not None:
         check_folder(Path(out), ["tune.json", "tune.csv"])
     if verify:
@@ -66,6 +63,9 @@ def tune(
     if any(AUTO in knob.choices for own in knobs for knob in own):
         tilings["automatic"] = search.changed({}, {k.key: AUTO for own in knobs for k in own if AUTO in k.choices})
     best, verified, notes = _winner(search, list(tilings.values()), verify)
+    rows = list(search.rows())
+    if vary and len(rows) > 1 and not notes and all(row["reason"] for row in rows[1:]):
+        raise InputError(f"{rows[1]['reason']}; none of the {len(rows) - 1} other tilings runs")
     trials = {name: search.trial(tiling) for name, tiling in (tilings | {"best": best}).items()}
     tuning = Tuning(
         name=loaded.name,
@@ -75,7 +75,7 @@ def tune(
         kernel_us={name: trial.kernel_us for name, trial in trials.items() if trial.reason is None},
         verified=verified,
         notes=notes + [f"the search ended at its --budget of {budget} tilings"] * search.is_cut_short,
-        trials=list(search.rows()),
+        trials=rows,
     )
     if out is not None:
         tuning.files = files.write_tuning(tuning, Path(out))
