@@ -2,8 +2,8 @@
 
 from cannsim_perf import dtypes
 from cannsim_perf.ascendc.context import on_core
-from cannsim_perf.ascendc.issue import issue, lane_of, require_path, shown, tensor, to_sub_block
-from cannsim_perf.ascendc.views import Tensor
+from cannsim_perf.ascendc.issue import issue, lane_of, require_path, tensor, to_sub_block
+from cannsim_perf.ascendc.views import Tensor, shown
 from cannsim_perf.device.isa import BT, FIRST_WINDOW, FRACTAL, L0A, L0B, L0C, L1, UB0, UB1, Instr, Operand
 from cannsim_perf.errors import caller_error
 

@@ -91,7 +91,3 @@ def to_sub_block(operand: Operand, sub_block: int) -> Operand:
     if sub_block not in (0, 1):
         raise caller_error(f"found the sub_block {sub_block!r}, needs 0 or 1")
     return operand._replace(slot=UB1) if sub_block and operand.slot == UB0 else operand
-
-
-def shown(operand: Operand) -> str:
-    return f"{space_name(operand.slot)} {list(operand.shape)} {operand.dtype}"

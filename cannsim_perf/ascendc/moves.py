@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cannsim_perf.ascendc.context import on_core, on_cpu
-from cannsim_perf.ascendc.issue import bind, in_bounds, issue, lane_of, require_path, shown, tensor, to_sub_block
-from cannsim_perf.ascendc.views import Tensor
+from cannsim_perf.ascendc.issue import bind, in_bounds, issue, lane_of, require_path, tensor, to_sub_block
+from cannsim_perf.ascendc.views import Tensor, shown
 from cannsim_perf.device.isa import AIC, SCRATCH, UB0, Instr, Operand, space_name
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import caller_error, caller_site

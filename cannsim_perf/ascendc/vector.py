@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cannsim_perf.ascendc.context import on_core
-from cannsim_perf.ascendc.issue import issue, lane_of, shown, tensor
-from cannsim_perf.ascendc.views import Tensor
+from cannsim_perf.ascendc.issue import issue, lane_of, tensor
+from cannsim_perf.ascendc.views import Tensor, shown
 from cannsim_perf.device.isa import UB0, UB1, Instr, Operand
 from cannsim_perf.device.vector import VECTOR_OPS
 from cannsim_perf.dtypes import FP8, FP64, MOVED

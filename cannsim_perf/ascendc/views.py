@@ -41,7 +41,7 @@ class Tensor:
         self._block = block
 
     def __repr__(self) -> str:
-        return f"{space_name(self._operand.slot)} {list(self.shape)} {self.dtype}"
+        return shown(self._operand)
 
     @property
     def shape(self) -> Shape:
@@ -76,6 +76,10 @@ class Tensor:
         used = len(items)
         operand = Operand(slot, offset, (*sizes, *shape[used:]), (*steps, *strides[used:]), dtype)
         return Tensor(operand, self._low, self._high, self._block)
+
+
+def shown(operand: Operand) -> str:
+    return f"{space_name(operand.slot)} {list(operand.shape)} {operand.dtype}"
 
 
 def _index(given: Any) -> int:

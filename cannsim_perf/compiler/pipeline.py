@@ -1,6 +1,5 @@
 """The passes, in order."""
 
-import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -39,7 +38,7 @@ def cut_graph(graph: Graph, target: Target) -> Cut:
     tiling = tile_graph(graph, target.chip, mixed=graph.auto_mix and target.has_l0c_to_ub)
     order_memory(tiling.steps)
     signatures = {subgraph: signature_of(subgraph.tiles) for subgraph in partition(tiling)}
-    workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in tiling.storages[graph.arguments :]]
+    workspaces = [each.nbytes for each in tiling.storages[graph.arguments :]]
     needed = needed_nodes(graph.nodes)
     return Cut(graph, signatures, workspaces, footprints(needed), _notes(graph, needed, target))
 

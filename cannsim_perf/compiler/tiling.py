@@ -14,7 +14,7 @@ from cannsim_perf.compiler.tiles import Part, Tile, store
 from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL, UB0, tile_layout
 from cannsim_perf.dtypes import Shape, round_up
 from cannsim_perf.errors import InputError
-from cannsim_perf.lang.graph import CubeTiles, Graph, Node, Scalar, Slice, Storage, Value, Window
+from cannsim_perf.lang.graph import CubeTiles, Graph, Node, Scalar, Slice, Storage, Value, Window, with_size
 from hwmodels.chip import Chip, buffer_bytes
 
 MAX_TILES = 1_000_000
@@ -193,7 +193,7 @@ class _Tiler:
         made = {}
         for starts, sizes in _boxes(cuts):
             sources = [
-                self._source(each, starts, sizes if axis is None else _with(sizes, axis, each.shape[axis]))
+                self._source(each, starts, sizes if axis is None else with_size(sizes, axis, each.shape[axis]))
                 if isinstance(each, Window | Slice)
                 else each
                 for each in inputs
@@ -206,17 +206,17 @@ class _Tiler:
         tile, axis = _vec_tile(node), node.whole_axis
         if axis is None:
             return tile
-        tile = _with(tuple(map(min, tile, node.shape)), axis, node.shape[axis])
+        tile = with_size(tuple(map(min, tile, node.shape)), axis, node.shape[axis])
         operands = [node.whole(), *(each for each in node.inputs if isinstance(each, Window | Slice))]
 
         def needed_bytes() -> int:
-            shapes = ((_with(tuple(map(min, tile, e.shape)), axis, e.shape[axis]), e.dtype) for e in operands)
+            shapes = ((with_size(tuple(map(min, tile, e.shape)), axis, e.shape[axis]), e.dtype) for e in operands)
             return sum(tile_layout(UB0, shape, dtype)[1] for shape, dtype in shapes)
 
         for other in range(len(tile)):
             least = BLOCK_BYTES // node.dtype.itemsize if other == len(tile) - 1 else 1
             while other != axis and tile[other] > least and needed_bytes() > buffer_bytes(self._chip, "UB") // 2:
-                tile = _with(tile, other, round_up(tile[other] // 2, least))
+                tile = with_size(tile, other, round_up(tile[other] // 2, least))
         return tile
 
     def _whole(self, node: Node) -> None:
@@ -289,10 +289,6 @@ class _Tiler:
                 for starts, sizes in _boxes(cuts)
             ]
         )
-
-
-def _with(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def _vec_tile(node: Node) -> Shape:

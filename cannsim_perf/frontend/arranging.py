@@ -1,6 +1,5 @@
 """Operations that only rearrange or repeat elements, by positions that do not depend on data."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.elementwise import operation, select
 from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted, number, watched
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.tensor import Tensor, with_rank
+from cannsim_perf.lang.graph import with_rank, with_size
+from cannsim_perf.lang.tensor import Tensor
 
 
 @lifted()
@@ -46,9 +46,7 @@ def concat(tensors: Sequence[front.Tensor], dim: int = 0) -> Any:
             common = tuple(map(min, *(each.shape for each in (*parts, parts[0]))))
             lengths = [*(each.sizes[axis] for each in tensors[:-1]), parts[-1].shape[axis]]
             if any(each.valid != each.sizes for each in tensors):
-                parts = [
-                    layouts.resized(p, layouts.with_size(common, axis, n)) for p, n in zip(parts, lengths, strict=True)
-                ]
+                parts = [layouts.resized(p, with_size(common, axis, n)) for p, n in zip(parts, lengths, strict=True)]
         return layouts.joined(parts, axis)
 
     joined, tensors = None, list(tensors)
@@ -182,10 +180,9 @@ def interleave(input: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
 
 @lifted()
 def pack(input: Tensor) -> Tensor:
-    raw = memory.bitcast(input, UINT8)
-    return layouts.reshaped(raw, (math.prod(raw.shape),))
+    return layouts.flattened(memory.bitcast(input, UINT8))
 
 
 @lifted()
 def unpack(input: Tensor, dtype: DType) -> Tensor:
-    return memory.bitcast(layouts.reshaped(input, (math.prod(input.shape),)), dtype)
+    return memory.bitcast(layouts.flattened(input), dtype)

@@ -10,7 +10,7 @@ from cannsim_perf.frontend import layouts
 from cannsim_perf.frontend.elementwise import in_fp32, operation, widened
 from cannsim_perf.frontend.lifting import axis_of, lifted
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.graph import current_graph
+from cannsim_perf.lang.graph import current_graph, with_size
 from cannsim_perf.lang.tensor import Tensor
 
 _COMBINING = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
@@ -24,7 +24,7 @@ def reduced(kind: str, x: Tensor, dim: Any, keepdim: bool = True) -> Tensor:
     size, from_end = x.shape[axis], axis - len(x.shape)
     step = max(8, tile[from_end] if len(tile) >= -from_end else 1)
     narrow = x.dtype is BF16 or (x.dtype is FP16 and kind in ("sum", "prod") and size > step)
-    wide, shape = widened(x) if narrow else x, layouts.with_size(x.shape, axis, 1)
+    wide, shape = widened(x) if narrow else x, with_size(x.shape, axis, 1)
     chunks = (wide.narrowed(axis, start, min(step, size - start)) for start in range(0, size, step))
     parts = [f.along(axis, f"reduce_{kind}", [c], shape, c.dtype) if c.shape[axis] > 1 else c for c in chunks]
     while parts[1:]:
@@ -45,7 +45,7 @@ def _offer(name: str, kind: str) -> None:
 
     def position(input: Tensor, dim: int = -1, keepdim: bool = False) -> Tensor:
         axis = axis_of(dim, len(input.shape))
-        shape = layouts.with_size(input.shape, axis, 1)
+        shape = with_size(input.shape, axis, 1)
         found = f.full(shape, 0, INT32) if shape == input.shape else f.along(axis, f"arg{kind}", [input], shape, INT32)
         return _dropped(found, [axis], keepdim)
 

@@ -16,8 +16,8 @@ from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.enums import CastMode, Element, SaturationMode, dtype_of
 from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.graph import Slice
-from cannsim_perf.lang.tensor import Tensor, broadcast, elementwise, scalar_of, with_rank
+from cannsim_perf.lang.graph import Slice, with_rank, with_size
+from cannsim_perf.lang.tensor import Tensor, broadcast, elementwise, scalar_of
 
 _ON_FLOATS = "exp log log2 log10 log1p expm1 sqrt erf erfc sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 _ON_FLOATS += " div atan2 hypot copysign"
@@ -203,7 +203,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """A weight for each channel, which is axis 1."""
     rank = len(input.shape)
     weight = weight.narrowed(0, 0, min(weight.shape[0], input.shape[min(1, rank - 1)]))
-    slopes = f.with_axes(weight, tuple(0 if axis == min(1, rank - 1) else None for axis in range(rank)))
+    slopes = layouts.on_axis(weight, min(1, rank - 1), rank)
     return select(operation("ge", input, 0, dtype=BOOL), input, input * slopes)
 
 
@@ -234,7 +234,7 @@ def _along_last_two(x: Tensor, row: Tensor, axis: int) -> Tensor:
     rank = len(x.shape)
     if (axis := axis_of(axis, rank)) < rank - 2:
         raise caller_error(f"found the axis {axis}, needs one of the last two")
-    wanted = layouts.with_size(x.shape, axis, 1)
+    wanted = with_size(x.shape, axis, 1)
     row = row if rank == 1 else f.with_axes(row, (*range(axis), None, *range(axis, rank - 1)))
     return layouts.resized(row, wanted)
 

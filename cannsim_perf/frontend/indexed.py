@@ -17,13 +17,13 @@ from cannsim_perf.frontend import tensor as front
 from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted, number
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.graph import Window
+from cannsim_perf.lang.graph import Window, with_size
 from cannsim_perf.lang.tensor import Tensor, scalar_of
 
 
 def _check(name: str, x: Tensor, index: Tensor, axis: int) -> None:
     fits = len(index.shape) == len(x.shape) and all(
-        own <= size for own, size in zip(layouts.with_size(index.shape, axis, 1), x.shape, strict=True)
+        own <= size for own, size in zip(with_size(index.shape, axis, 1), x.shape, strict=True)
     )
     if index.dtype not in INTEGERS or not fits:
         raise caller_error(
@@ -33,7 +33,7 @@ def _check(name: str, x: Tensor, index: Tensor, axis: int) -> None:
 
 
 def _beside(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    return x.part((0,) * len(x.shape), layouts.with_size(index.shape, axis, x.shape[axis]))
+    return x.part((0,) * len(x.shape), with_size(index.shape, axis, x.shape[axis]))
 
 
 @lifted()
@@ -86,19 +86,15 @@ def _row(x: Tensor, axis: int, at: int) -> Tensor:
     return x.narrowed(axis, at % x.shape[axis], 1)
 
 
-def _spread(index: Tensor, axis: int, rank: int) -> Tensor:
-    flat = layouts.reshaped(index, (math.prod(index.shape),))
-    return f.with_axes(flat, tuple(0 if each == axis else None for each in range(rank)))
-
-
 @lifted()
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis, count = axis_of(dim, len(input.shape)), math.prod(index.shape)
     if axis < len(input.shape) - 1 and (known := _known(index)) is not None:
         rows = layouts.joined([_row(input, axis, at) for at in known], axis)
     else:
-        shape = layouts.with_size(input.shape, axis, count)
-        rows = f.along(axis, "gather", [input, _spread(index, axis, len(shape))], shape, input.dtype, axis=axis)
+        shape = with_size(input.shape, axis, count)
+        spread = layouts.on_axis(layouts.flattened(index), axis, len(shape))
+        rows = f.along(axis, "gather", [input, spread], shape, input.dtype, axis=axis)
     return layouts.reshaped(rows, (*input.shape[:axis], *index.shape, *input.shape[axis + 1 :]))
 
 
@@ -113,8 +109,8 @@ def _update(target: Tensor, axis: int, index: Tensor, rows: Tensor, add: bool, k
             old, new = _row(place, axis, at), rows.narrowed(axis, position, 1)
             old[...] = old + new if add else new
     else:
-        spread = f.expand(_spread(index, axis, len(rows.shape)).narrowed(axis, 0, count), rows.shape)
-        place[...] = scatter(place, axis, spread, rows, reduce="add" if add else None)
+        spread = layouts.on_axis(layouts.flattened(index), axis, len(rows.shape)).narrowed(axis, 0, count)
+        place[...] = scatter(place, axis, f.expand(spread, rows.shape), rows, reduce="add" if add else None)
 
 
 def _operands(name: str, *given: Any) -> list[Tensor] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from cannsim_perf.dtypes import INT32, DType, Shape, dense_strides
 from cannsim_perf.errors import caller_error
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.graph import Scalar, Window
+from cannsim_perf.lang.graph import Scalar, Window, with_size
 from cannsim_perf.lang.tensor import Tensor
 
 _LONGEST_IOTA = 8192
@@ -29,6 +29,10 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
     window = x.value if isinstance(x.value, Window) and x.value.is_dense else stored(x).value
     assert isinstance(window, Window)
     return Tensor(window._replace(shape=shape, strides=dense_strides(shape)))
+
+
+def flattened(x: Tensor) -> Tensor:
+    return reshaped(x, (math.prod(x.shape),))
 
 
 def resized(x: Tensor, shape: Shape, value: Scalar | None = None) -> Tensor:
@@ -73,10 +77,6 @@ def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     return memory
 
 
-def with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def positions(size: int, axis: int = 0, rank: int = 1) -> Tensor:
     """0, 1, 2 and so on in int32, along one axis of a tensor."""
     parts = [
@@ -84,4 +84,9 @@ def positions(size: int, axis: int = 0, rank: int = 1) -> Tensor:
         for start in range(0, size, _LONGEST_IOTA)
         for count in [min(_LONGEST_IOTA, size - start)]
     ]
-    return f.with_axes(joined(parts, 0), tuple(0 if each == axis else None for each in range(rank)))
+    return on_axis(joined(parts, 0), axis, rank)
+
+
+def on_axis(row: Tensor, axis: int, rank: int) -> Tensor:
+    """A tensor of one axis, as that axis of `rank`. The others have one element."""
+    return f.with_axes(row, tuple(0 if each == axis else None for each in range(rank)))

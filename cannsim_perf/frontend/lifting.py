@@ -18,9 +18,8 @@ from cannsim_perf.frontend.enums import Element
 from cannsim_perf.frontend.scalars import SymbolicScalar
 from cannsim_perf.frontend.tensor import FUNCTIONS, METHODS, Tensor, tensor_of
 from cannsim_perf.lang import tensor as lang
-from cannsim_perf.lang.graph import Graph, Storage, Window
+from cannsim_perf.lang.graph import UNCUT, Graph, Storage, Window
 
-_UNCUT = (1 << 40,) * 8
 _SOME_SIZE = 2  # Stands for a dynamic one in a sketch.
 
 
@@ -74,7 +73,7 @@ def apply(name: str, function: Callable[..., Any], args: Any, kwargs: Any, align
         data = [each.read() for each in tensors]
         if all(each.valid == each.sizes for each in tensors):
             return _wrapped(_call(function, args, kwargs, data), None)
-    sketch = Graph(name, vec_tile=_UNCUT, cube_tiles=recording.graph.cube_tiles)
+    sketch = Graph(name, vec_tile=UNCUT, cube_tiles=recording.graph.cube_tiles)
     with entered(Recording(sketch, sketch=True)):
         static = _call(function, args, kwargs, [stand_in(each) for each in tensors])
     if recording.sketch or any(each is None for each in data):

@@ -15,7 +15,7 @@ from cannsim_perf.frontend.lifting import api, apply, axis_of, number, watched
 from cannsim_perf.frontend.tensor import Tensor, plain, tensor_of
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang import tensor as lang
-from cannsim_perf.lang.graph import Storage, Window
+from cannsim_perf.lang.graph import Storage, Window, with_size
 
 
 def sizes_of(given: Any, what: str, rank: int | None = None) -> tuple[Any, ...]:
@@ -191,7 +191,7 @@ def _inferred(source: Tensor, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
         return sizes
     if free[1:] or not all(isinstance(size, int) and size > 0 for size in source.sizes):
         raise caller_error(f"cannot work out the -1 in {list(sizes)} from the shape {list(source.sizes)}")
-    return layouts.with_size(sizes, free[0], math.prod(source.sizes) // max(1, -math.prod(sizes)))
+    return with_size(sizes, free[0], math.prod(source.sizes) // max(1, -math.prod(sizes)))
 
 
 def _valid_after(source: Tensor, sizes: Shape) -> Shape | None:

@@ -1,4 +1,4 @@
-"""What each vector operation of a graph means, in NumPy on whole tensors. Only the reference uses this."""
+"""What each vector operation of a graph means, in NumPy on whole tensors. Only references use this."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -56,6 +56,12 @@ def evaluated(node: Node, inputs: Sequence[Array]) -> Array:
     return values if np.shape(values) == node.shape else np.broadcast_to(values, node.shape)
 
 
+def top_indices(x: Array, k: int, largest: bool) -> Array:
+    """Along the last axis. NaN counts as the largest, and of equal values the first comes first."""
+    falling = (-x, ~np.isnan(x)) if x.dtype.kind == "f" else (~x,)
+    return np.lexsort(falling if largest else (x,))[..., :k]
+
+
 def _along(node: Node, axis: int, x: Array, *rest: Array) -> Any:
     if node.op.startswith(("reduce_", "arg")):
         wide = x.astype(float) if x.dtype.kind == "f" else x
@@ -65,8 +71,7 @@ def _along(node: Node, axis: int, x: Array, *rest: Array) -> Any:
     if node.op == "iota":
         return x + np.arange(node.shape[0])
     if node.op == "top_indices":
-        falling = (-x, ~np.isnan(x)) if x.dtype.kind == "f" else (~x,)
-        return np.lexsort(falling if node.attrs["largest"] else (x,))[..., : node.shape[-1]]
+        return top_indices(x, node.shape[-1], node.attrs["largest"])
     if node.op == "bitcast":
         (given,) = (each for each in node.inputs if isinstance(each, Window | Slice))
         return np.ascontiguousarray(x, given.dtype.numpy).view(node.dtype.numpy)

@@ -1,10 +1,11 @@
 """The record of one kernel call: whole-tensor operations in program order."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from cannsim_perf.dtypes import DType, Shape, dense_strides
 from cannsim_perf.errors import caller_error, caller_site
@@ -12,6 +13,7 @@ from cannsim_perf.errors import caller_error, caller_site
 Scalar = int | float
 # For each axis of a view, the axis that it shows, or None for a new axis of one element.
 Axes = tuple[int | None, ...]
+UNCUT = (1 << 40,) * 20  # A vector tile that holds any tensor whole.
 
 
 @dataclass(eq=False)
@@ -22,6 +24,10 @@ class Storage:
     name: str
     shape: Shape
     dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def whole(self) -> "Window":
         return Window(self, 0, self.shape, dense_strides(self.shape))
@@ -83,10 +89,21 @@ class Slice(NamedTuple):
 
 
 Value = Window | Slice
+_View = TypeVar("_View", bound=Value)
 
 
 def pick(values: Shape, axes: Axes, default: int) -> Shape:
     return tuple([default if axis is None else values[axis] for axis in axes])
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def with_rank(value: _View, rank: int) -> _View:
+    """With leading axes of one element."""
+    own = len(value.shape)
+    return value if own == rank else cast(_View, value.with_axes((None,) * (rank - own) + tuple(range(own))))
 
 
 class CubeTiles(NamedTuple):

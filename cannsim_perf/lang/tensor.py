@@ -9,7 +9,7 @@ import numpy as np
 from cannsim_perf import dtypes
 from cannsim_perf.dtypes import DType, Shape
 from cannsim_perf.errors import caller_error
-from cannsim_perf.lang.graph import Scalar, Value, Window, current_graph
+from cannsim_perf.lang.graph import Scalar, Value, Window, current_graph, with_rank
 
 
 class Tensor:
@@ -111,11 +111,6 @@ def broadcast(op: str, first: Shape, second: Shape) -> Shape:
         return first if first == second else np.broadcast_shapes(first, second)
     except ValueError:
         raise caller_error(f"{op} cannot broadcast the shapes {list(first)} and {list(second)}") from None
-
-
-def with_rank(value: Value, rank: int) -> Value:
-    own = len(value.shape)
-    return value if own == rank else value.with_axes((None,) * (rank - own) + tuple(range(own)))
 
 
 def positive_sizes(sizes: Sequence[Any], what: str) -> Shape:

@@ -17,12 +17,11 @@ from cannsim_perf.device.program import Bindings, Footprint, Image, Program, Tas
 from cannsim_perf.device.spans import Spans
 from cannsim_perf.dtypes import Array, DType, Shape
 from cannsim_perf.errors import InputError
-from cannsim_perf.lang.graph import Graph, Storage, Window, recording
+from cannsim_perf.lang.graph import UNCUT, Graph, Storage, Window, recording
 from cannsim_perf.lang.tensor import Tensor
 from hwmodels.cores import CoreKind, core_count
 
 MAX_TILES = 4_000_000
-_UNCUT = (1 << 40,) * 20  # A body's vector operations are whole tiles unless it says otherwise.
 
 Body = Callable[..., None]
 
@@ -98,7 +97,7 @@ class Plan:
             spans = spans_of(windows)
             reads, writes = (spans, nothing) if storage.index < self._inputs else (nothing, spans)
             footprints.append(Footprint(storage.index, storage.name, reads, nothing, writes))
-        workspaces = [math.prod(each.shape) * each.dtype.itemsize for each in self._storages[self._arguments :]]
+        workspaces = [each.nbytes for each in self._storages[self._arguments :]]
         return Image(self._name, tasks, workspaces, footprints, self.notes, phases, linker.link, self._setup)
 
     def _compiled(self, loop: Loop, sizes: Shape) -> tuple[Program, Bindings]:
@@ -110,7 +109,7 @@ class Plan:
             tiles.append((shape, tuple(s * (n > 1) for n, s in zip(shape, window.strides, strict=True)), window.dtype))
         key = (loop.body, loop.arguments, tuple(tiles))
         if key not in self._bodies:
-            graph = Graph(self._name, arguments=len(tiles), vec_tile=_UNCUT)
+            graph = Graph(self._name, arguments=len(tiles), vec_tile=UNCUT)
             given: list[Any] = list(loop.arguments)
             for window, (shape, strides, dtype) in zip(loop.windows, tiles, strict=True):
                 given.append(Tensor(Window(graph.add_storage(window.storage.name, shape, dtype), 0, shape, strides)))

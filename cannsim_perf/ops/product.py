@@ -11,7 +11,7 @@ from cannsim_perf.device.isa import BLOCK_BYTES, FRACTAL
 from cannsim_perf.dtypes import FP32, INT8, INT32, Array, DType, round_up
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang import reference
-from cannsim_perf.lang.graph import Window, current_graph
+from cannsim_perf.lang.graph import Window, current_graph, with_rank
 from cannsim_perf.lang.reference import Expected
 from cannsim_perf.lang.tensor import Tensor
 from cannsim_perf.ops import cube_tiling
@@ -24,7 +24,6 @@ from cannsim_perf.ops.operator import (
     refuse,
 )
 from cannsim_perf.ops.plan import Loop
-from cannsim_perf.ops.windows import padded
 from hwmodels.chip import Chip, buffer_bytes
 
 Extra = Literal["scale", "row_scale", "bias"]
@@ -89,7 +88,7 @@ class Product(Operator):
         lead, (k, n), m = tuple(range(len(a.shape) - 2)), b.shape[-2:], a.shape[-2]
         rows, columns = len(lead), len(lead) + 1
         windows = [a.with_axes((*lead, columns, rows, None)), b.with_axes((*lead, rows, None, columns))]
-        windows += [*(padded(each, len(out.shape)) for each in extras.values()), out]
+        windows += [*(with_rank(each, len(out.shape)) for each in extras.values()), out]
         order = cube_tiling.l2_friendly(chip, choice.k * choice.n * b.dtype.itemsize, -(-n // choice.n))
         tile = (*[1] * len(lead), choice.k, choice.m, choice.n)
         return Loop(self._tile, (chip, tuple(extras), final), windows, (*out.shape[:-3], k, m, n), tile, order)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from cannsim_perf.dtypes import Shape, dense_strides
-from cannsim_perf.lang.graph import Window
+from cannsim_perf.lang.graph import Window, with_rank, with_size
 
 
 def reshaped(window: Window, *shape: int) -> Window:
@@ -19,19 +19,13 @@ def around(window: Window, axis: int) -> Window:
 
 
 def narrowed(window: Window, axis: int, start: int, size: int) -> Window:
-    shape = (*window.shape[:axis], size, *window.shape[axis + 1 :])
+    shape = with_size(window.shape, axis, size)
     return window._replace(offset=window.offset + start * window.strides[axis], shape=shape)
-
-
-def padded(window: Window, rank: int) -> Window:
-    """With leading axes of one element."""
-    own = len(window.shape)
-    return window.with_axes((None,) * (rank - own) + tuple(range(own)))
 
 
 def collapsed(space: Shape, windows: Sequence[Window]) -> tuple[Shape, list[Window]]:
     """The same elementwise problem on as few axes as possible. Windows broadcast to `space`."""
-    windows = [padded(each, len(space)) for each in windows]
+    windows = [with_rank(each, len(space)) for each in windows]
     axes: list[tuple[int, list[int]]] = []  # From the innermost: a size, and each window's stride.
     for axis in reversed(range(len(space))):
         if space[axis] > 1:

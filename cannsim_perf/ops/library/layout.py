@@ -8,13 +8,12 @@ from pydantic import NonNegativeInt, PositiveInt
 from cannsim_perf import dtypes
 from cannsim_perf.dtypes import Array, Shape
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.graph import Window
+from cannsim_perf.lang.graph import Window, with_rank
 from cannsim_perf.lang.reference import Expected
 from cannsim_perf.lang.tensor import Tensor
 from cannsim_perf.ops import vector_loops
 from cannsim_perf.ops.operator import ArgumentError, Operator, axis_of, need_dtype, need_shape, register
 from cannsim_perf.ops.plan import Plan
-from cannsim_perf.ops.windows import padded
 
 MAX_AXES = 8
 
@@ -92,7 +91,7 @@ class Repeat(_Move):
             raise ArgumentError(
                 f"repeat has {len(self.multiples)} multiples, needs {len(x.shape)} to {MAX_AXES} for {x.storage.name}"
             )
-        sizes = padded(x, len(self.multiples)).shape
+        sizes = with_rank(x, len(self.multiples)).shape
         return tuple(size * times for size, times in zip(sizes, self.multiples, strict=True))
 
     def check(self, *tensors: Window) -> None:
@@ -102,7 +101,7 @@ class Repeat(_Move):
 
     def schedule(self, plan: Plan, *tensors: Window) -> None:
         # Each axis of the output is two: which repetition, and where in it. The input is the same for all of the first.
-        x, out = padded(tensors[0], len(self.multiples)), tensors[1]
+        x, out = with_rank(tensors[0], len(self.multiples)), tensors[1]
         shape = tuple(each for pair in zip(self.multiples, x.shape, strict=True) for each in pair)
         strides = tuple(
             each for size, stride in zip(x.shape, out.strides, strict=True) for each in (size * stride, stride)

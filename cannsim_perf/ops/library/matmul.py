@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from cannsim_perf.dtypes import FP32, INT32, Array, Shape
-from cannsim_perf.lang.graph import Window
+from cannsim_perf.lang.graph import Window, with_rank
 from cannsim_perf.lang.reference import Expected
 from cannsim_perf.ops import cube_tiling, vector_loops
 from cannsim_perf.ops.operator import (
@@ -18,7 +18,7 @@ from cannsim_perf.ops.operator import (
 )
 from cannsim_perf.ops.plan import Plan
 from cannsim_perf.ops.product import Product
-from cannsim_perf.ops.windows import narrowed, padded, reshaped
+from cannsim_perf.ops.windows import narrowed, reshaped
 
 
 @register
@@ -44,7 +44,7 @@ class Matmul(Product):
                 )
             )
         rank = max(len(each.shape) for each in views)
-        return padded(views[0], rank), padded(views[1], rank)
+        return with_rank(views[0], rank), with_rank(views[1], rank)
 
     def check(self, *tensors: Window) -> None:
         given_a, given_b, *rest, out = tensors

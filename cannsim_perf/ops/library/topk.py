@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from cannsim_perf.dtypes import INT32, INT64, Array
+from cannsim_perf.lang import formulas
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang.graph import Window
 from cannsim_perf.lang.reference import Expected
@@ -103,6 +104,5 @@ class Topk(Operator):
 
     def reference(self, inputs: Sequence[Array], tensors: Sequence[Window]) -> Sequence[Expected]:
         x = np.moveaxis(inputs[0], self.dim, -1)
-        falling = (-x, ~np.isnan(x)) if x.dtype.kind == "f" else (~x,)
-        order = np.lexsort(falling if self.largest else (x,))[..., : self.k]
+        order = formulas.top_indices(x, self.k, self.largest)
         return [Expected(np.moveaxis(each, -1, self.dim)) for each in (np.take_along_axis(x, order, -1), order)]
