@@ -3,20 +3,21 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from cannsim_perf.ascendc.views import UNREACHABLE, Tensor
+from cannsim_perf.ascendc.views import UNREACHABLE, Ptr, Tensor
 from cannsim_perf.device.isa import AIC, AIV1, BLOCK_BYTES, L0C, LANE, SCRATCH, UB0, UB1, Instr, Operand, space_name
 from cannsim_perf.device.scheduled.cpu import CpuThread
 from cannsim_perf.device.scheduled.pipes import Decoded, Place
 from cannsim_perf.device.scheduled.races import uses_of
 from cannsim_perf.device.scheduled.scalar import ScalarUnit
 from cannsim_perf.errors import caller_error, caller_site
+from hwmodels.cores import CoreKind
 
 _L0C_ALIGNMENT = 64
 
 
 def tensor(given: Any, what: str) -> Tensor:
     if not isinstance(given, Tensor):
-        hint = "; call .view(...) on a pointer" if type(given).__name__ == "Ptr" else ""
+        hint = "; call .view(...) on a pointer" if isinstance(given, Ptr) else ""
         raise caller_error(f"{what} is {type(given).__name__}, needs a tensor{hint}")
     return given
 
@@ -81,9 +82,9 @@ def require_path(unit: ScalarUnit, source: Operand, out: Operand) -> None:
     names = space_name(source.slot), space_name(out.slot)
     if "GM" not in names and f"{names[0]}_to_{names[1]}.start_cycles".lower() not in unit.chip:
         raise caller_error(f"the {unit.chip.name} has no path from {names[0]} to {names[1]}; go through global memory")
-    if unit.core != AIC and unit.launch.kind.name != "MIX_AIC" and "L1" in names:
+    if unit.core != AIC and unit.launch.kind is not CoreKind.MIX_AIC and "L1" in names:
         raise caller_error("a vector kernel has no L1; make it a mixed kernel")
-    if unit.core == AIC and unit.launch.kind.name != "MIX_AIC" and "UB" in names:
+    if unit.core == AIC and unit.launch.kind is not CoreKind.MIX_AIC and "UB" in names:
         raise caller_error("a cube kernel has no UB; make it a mixed kernel")
 
 

@@ -1,5 +1,6 @@
 """Which bytes of its tensors a kernel reads and writes, for the hazard checker."""
 
+import itertools
 from collections.abc import Iterable
 
 from cannsim_perf.device.isa import Operand, Runs
@@ -22,16 +23,12 @@ def footprints(nodes: list[Node]) -> list[Footprint]:
 
 def _footprint(storage: Storage, accesses: list[tuple[Window, bool]]) -> Footprint:
     reads = writes = exposed = Spans.range(0, 0)
-    start = 0
-    # Consecutive accesses of one direction are taken together.
-    for end in range(1, len(accesses) + 1):
-        if end == len(accesses) or accesses[end][1] != accesses[start][1]:
-            spans = spans_of(window for window, _ in accesses[start:end])
-            if accesses[start][1]:
-                writes = writes.union(spans)
-            else:
-                reads, exposed = reads.union(spans), exposed.union(spans.minus(writes))
-            start = end
+    for writing, run in itertools.groupby(accesses, key=lambda access: access[1]):
+        spans = spans_of(window for window, _ in run)
+        if writing:
+            writes = writes.union(spans)
+        else:
+            reads, exposed = reads.union(spans), exposed.union(spans.minus(writes))
     return Footprint(storage.index, storage.name, reads, reads.minus(exposed), writes)
 
 

@@ -94,11 +94,7 @@ def _filled(name: str, input: front.Tensor, padding: Sequence[int], mode: str, v
 def pad(x: front.Tensor, padding: Sequence[int], mode: str = "constant", value: Any = 0) -> front.Tensor:
     padded = _filled("pad", x, padding, mode, value)
     if padded.data is not None:
-        more = (size - own for size, own in zip(padded.sizes, x.sizes, strict=True))
-        valid = [
-            min(size, has + extra) if not extra else size
-            for size, has, extra in zip(padded.sizes, x.valid, more, strict=True)
-        ]
+        valid = [has if size == own else size for size, own, has in zip(padded.sizes, x.sizes, x.valid, strict=True)]
         padded.data = padded.data.part((0,) * x.dim, valid) if min(valid) > 0 else None
     return padded
 

@@ -65,7 +65,7 @@ def lifted(*names: str, aligned: bool = False) -> Callable[[Function], Function]
 def apply(name: str, function: Callable[..., Any], args: Any, kwargs: Any, aligned: bool = False) -> Any:
     recording = current()
     tensors = [tensor_of(each, f"an operand of {name}") for each in tensors_in((args, kwargs))]
-    if not tensors and name not in ("arange",):
+    if not tensors and name != "arange":
         raise caller_error(f"{name} needs a pypto tensor")
     if aligned:
         _check_tile(name, tensors)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -198,7 +199,7 @@ def _valid_after(source: Tensor, sizes: Shape) -> Shape | None:
     """The valid box in the new shape. There is one if each run of merged or split axes is valid from its start."""
     if source.valid == source.sizes:
         return sizes
-    old, new = (list(itertools.accumulate(each, lambda a, b: a * b, initial=1)) for each in (source.sizes, sizes))
+    old, new = (list(itertools.accumulate(each, operator.mul, initial=1)) for each in (source.sizes, sizes))
     valid = [1] * len(sizes)
     for low, high in itertools.pairwise(sorted(set(old) & set(new))):
         before, after = (

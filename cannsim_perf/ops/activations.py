@@ -1,6 +1,7 @@
 """The activation functions, on fp32 tiles and in NumPy. They are operators, and also what a matmul can fuse."""
 
 import math
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -30,10 +31,11 @@ def activate(name: Activation, x: Tensor) -> Tensor:
     return x
 
 
-def _erf(x: Array) -> Array:
-    """The standard library's, on a fine grid and interpolated: it is too slow to call for every element."""
+@cache
+def _erf_table() -> tuple[Array, Array]:
+    """A fine grid to interpolate on, since the standard library's erf is too slow to call for every element."""
     grid = np.linspace(-6, 6, 120_001)
-    return np.interp(x, grid, [math.erf(each) for each in grid.tolist()])
+    return grid, np.array([math.erf(each) for each in grid.tolist()])
 
 
 def activated(name: Activation, given: Expected) -> Expected:
@@ -41,7 +43,7 @@ def activated(name: Activation, given: Expected) -> Expected:
         return given if name == "none" else given._replace(values=np.maximum(given.values, 0))
     x = given.values.astype(np.float64)
     if name == "gelu":
-        values = 0.5 * x * (1 + _erf(x / math.sqrt(2)))
+        values = 0.5 * x * (1 + np.interp(x / math.sqrt(2), *_erf_table()))
     elif name == "gelu_tanh":
         values = 0.5 * x * (1 + np.tanh(_TANH_SCALE * (x + 0.044715 * x**3)))
     else:
