@@ -1,9 +1,10 @@
-"""Operations that only rearrange or repeat elements, by positions that do not depend on data."""
+"""Operations that make, rearrange or repeat elements, by positions that do not depend on data."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from cannsim_perf.dtypes import BOOL, FP32, INT64, UINT8, DType
+from cannsim_perf.dtypes import BOOL, FP32, INT32, INT64, UINT8, DType
 from cannsim_perf.errors import caller_error
 from cannsim_perf.frontend import layouts, memory
 from cannsim_perf.frontend import tensor as front
@@ -129,6 +130,19 @@ _offer_constant("zeros", 0)
 _offer_constant("ones", 1)
 _offer_triangle("triu", "ge")
 _offer_triangle("tril", "le")
+
+
+@lifted()
+def arange(*bounds: int | float) -> Tensor:
+    if not 1 <= len(bounds) <= 3:
+        raise caller_error("arange needs an end; a start and an end; or those and a step")
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if not step or (count := math.ceil((end - start) / step)) <= 0:
+        raise caller_error(f"arange from {start} to {end} by {step} has no elements")
+    wide = INT64 if max(abs(start), abs(end)) >= 2**31 else INT32
+    dtype = FP32 if any(isinstance(each, float) for each in bounds) else wide
+    counted = f.cast(layouts.positions(count), dtype)
+    return counted if (start, step) == (0, 1) else counted * step + start
 
 
 @lifted()

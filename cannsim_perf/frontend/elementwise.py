@@ -1,6 +1,5 @@
 """The operations on each element by itself, and what is built of them. Operands broadcast as in NumPy."""
 
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -251,16 +250,3 @@ def quantize(input: Tensor, scale: Tensor, otype: DType, axis: int, zero_points:
 def dequantize(input: Tensor, scale: Tensor, otype: DType, axis: int, zero_points: Tensor | None = None) -> Tensor:
     x = f.cast(input, dtype_of(otype))
     return (x if zero_points is None else x - _along_last_two(x, zero_points, axis)) * _along_last_two(x, scale, axis)
-
-
-@lifted()
-def arange(*bounds: int | float) -> Tensor:
-    if not 1 <= len(bounds) <= 3:
-        raise caller_error("arange needs an end; a start and an end; or those and a step")
-    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    if not step or (count := math.ceil((end - start) / step)) <= 0:
-        raise caller_error(f"arange from {start} to {end} by {step} has no elements")
-    wide = dtypes.INT64 if max(abs(start), abs(end)) >= 2**31 else dtypes.INT32
-    dtype = FP32 if any(isinstance(each, float) for each in bounds) else wide
-    counted = f.cast(layouts.positions(count), dtype)
-    return counted if (start, step) == (0, 1) else counted * step + start

@@ -3,9 +3,7 @@
 from typing import Any
 
 from cannsim_perf.errors import caller_error
-from cannsim_perf.frontend import memory
 from cannsim_perf.frontend.context import current, tracing
-from cannsim_perf.frontend.lifting import api
 from cannsim_perf.frontend.scalars import SymbolicScalar, running
 from cannsim_perf.frontend.tensor import FUNCTIONS, METHODS, Tensor, plain, tensor_of
 from cannsim_perf.lang.graph import Window
@@ -89,12 +87,6 @@ def steering(argument: int, position: int) -> int | float:
             raise caller_error("reading an element as a scalar needs the kernel's data")
         recording.graph.steering[argument, position] = recording.read(argument, position)
     return recording.graph.steering[argument, position]
-
-
-@api("fill_", method=True)
-def fill(tensor: Tensor, other: Any) -> Tensor:
-    memory.move(tensor, memory.full(tensor.sizes, other, tensor.dtype))
-    return tensor
 
 
 def _is_all(key: Any) -> bool:

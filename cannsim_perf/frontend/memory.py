@@ -1,4 +1,4 @@
-"""Views of tensors and writes to them: `view`, `assemble`, `move`, `reshape`, and what `[]` stands for."""
+"""Views of tensors and writes to them: `view`, `assemble`, `move`, `reshape` and `full`."""
 
 import itertools
 import math
@@ -224,6 +224,12 @@ def full(size: Any, fill_value: Any, dtype: DType, *, valid_shape: Any = None) -
     sizes, dtype = sizes_of(size, "full's size"), dtype_of(dtype)
     valid = valid_box(sizes, valid_shape)
     return Tensor.of(sizes, dtype, None if valid is None else f.full(valid, number(fill_value), dtype))
+
+
+@api("fill_", method=True)
+def fill(tensor: Tensor, other: Any) -> Tensor:
+    move(tensor, full(tensor.sizes, other, tensor.dtype))
+    return tensor
 
 
 def valid_box(sizes: tuple[Any, ...], valid_shape: Any) -> Shape | None:
