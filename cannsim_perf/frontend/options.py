@@ -12,7 +12,7 @@ from cannsim_perf.frontend.enums import CompStage, RunMode
 from cannsim_perf.lang.graph import CubeTiles
 from cannsim_perf.lang.tensor import positive_sizes
 
-# All but `auto_mix_partition` and `run_mode` change only PyPTO's own speed, or what it writes to files.
+# Only `auto_mix_partition` is modelled. The others are accepted, as they change no value, or refused in `_checked`.
 KNOWN = {
     "pass": "auto_mix_partition cube_l1_reuse_setting cube_nbuffer_setting enable_slice ooo_sched_mode sg_set_ooo_scope"
     " sg_set_scope sg_set_tunevf_mode vec_nbuffer_setting",

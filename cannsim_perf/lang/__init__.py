@@ -1,1 +1,1 @@
-"""The kernel language, which has PyPTO's names and records a graph. Internal: kernels import `pypto`."""
+"""The graph of a kernel, and plain values to build it with. Internal: kernels import `pypto`."""

@@ -1,4 +1,4 @@
-"""The rest of the vector operations, which the operator library uses. A reduction keeps its axis."""
+"""The operations beyond arithmetic, for the front end and the operator library. A reduction keeps its axis."""
 
 from collections.abc import Sequence
 from typing import Any

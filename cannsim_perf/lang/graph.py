@@ -116,7 +116,7 @@ class CubeTiles(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """`op` is `matmul`, `write` (of its input, to `target`) or an elementwise operation."""
+    """`op` is `matmul`, `write` (of its input, to `target`) or a vector operation."""
 
     op: str
     inputs: tuple[Value | Scalar, ...]
