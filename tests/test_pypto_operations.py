@@ -108,6 +108,11 @@ def softmax(x, axis):
 
 
 CASES = {
+    "var on a NumPy axis": (lambda x: p.var(x, np.int64(0)), X.var(0, ddof=1), X),
+    "topk with a NumPy k": (lambda x: p.topk(x, np.int64(2))[0], -np.sort(-X)[:, :2], X),
+    "arange of NumPy floats": (lambda x: p.arange(*f32([0, 2, 0.5])), f32([0, 0.5, 1, 1.5]), X),
+    "pow to a NumPy integer": (lambda a: p.pow(a, np.int64(2)), A**2, A),
+    "pow of an integer scalar": (lambda b: p.pow(2, b), 2**B, B),
     "erf": (p.erf, f32(np.vectorize(math.erf)(X)), X),
     "erfc keeps its tail": (lambda x: p.erfc(x) * 1e9, f32(np.vectorize(math.erfc)(POSITIVE + 3) * 1e9), POSITIVE + 3),
     "rsqrt": (p.rsqrt, POSITIVE**-0.5, POSITIVE),

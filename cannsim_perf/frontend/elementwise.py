@@ -122,12 +122,10 @@ def cast(input: Tensor, dtype: DType, mode: Any = CastMode.CAST_NONE, satmode: A
 
 
 @lifted(aligned=True)
-def pow(base: Tensor, other: Any, precision_type: Any = None) -> Tensor:
-    whole = all(
-        isinstance(each, int) or each.dtype in dtypes.INTEGERS for each in (base, other) if not isinstance(each, float)
-    )
-    if whole and not isinstance(other, float):
-        return operation("pow", base, f.cast(other, base.dtype) if isinstance(other, Tensor) else other)
+def pow(base: Any, other: Any, precision_type: Any = None) -> Tensor:
+    if all(isinstance(each, int) or getattr(each, "dtype", None) in dtypes.INTEGERS for each in (base, other)):
+        both = isinstance(base, Tensor) and isinstance(other, Tensor)
+        return operation("pow", base, f.cast(other, base.dtype) if both else other)
     result = operation("pow", *(f.cast(each, FP32) if isinstance(each, Tensor) else each for each in (base, other)))
     floats = {each.dtype for each in (base, other) if isinstance(each, Tensor) and each.dtype.is_float}
     return f.cast(result, floats.pop() if len(floats) == 1 else FP32)

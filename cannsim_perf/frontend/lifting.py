@@ -11,6 +11,8 @@ from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from cannsim_perf.device.isa import BLOCK_BYTES
 from cannsim_perf.errors import caller_error
 from cannsim_perf.frontend.context import Function, Recording, current, entered, traced
@@ -110,10 +112,11 @@ def mapped(given: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def number(given: Any) -> Any:
-    """A scalar of any of PyPTO's kinds as a plain one. In a sketch, its value does not matter."""
+    """A scalar of NumPy's, or of any of PyPTO's kinds, as a plain one. In a sketch, its value does not matter."""
     if isinstance(given, SymbolicScalar):
         return int(given) if given.known else 1
-    return given.value if isinstance(given, Element) else given
+    value = given.value if isinstance(given, Element) else given
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Any, data: Sequence[Any]) -> Any:
