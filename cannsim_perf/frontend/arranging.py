@@ -42,6 +42,8 @@ def concat(tensors: Sequence[front.Tensor], dim: int = 0) -> Any:
     """Along the axis, the parts lie at their static offsets, and only the last may be short."""
 
     def join(parts: list[Tensor]) -> Tensor:
+        if len({len(each.shape) for each in parts}) > 1:
+            raise caller_error(f"concat found the shapes {[list(each.shape) for each in parts]}, needs equal ranks")
         axis = axis_of(dim, len(parts[0].shape))
         if not current().sketch:
             common = tuple(map(min, *(each.shape for each in (*parts, parts[0]))))
@@ -147,6 +149,8 @@ def arange(*bounds: int | float) -> Tensor:
 
 @lifted()
 def one_hot(input: Tensor, num_classes: int) -> Tensor:
+    if not isinstance(num_classes, int) or num_classes < 1:
+        raise caller_error(f"found the num_classes {num_classes!r}, needs a positive integer")
     rank = len(input.shape) + 1
     classes = f.cast(layouts.positions(num_classes, rank - 1, rank), input.dtype)
     return f.cast(operation("eq", f.with_axes(input, (*range(rank - 1), None)), classes, dtype=BOOL), INT64)

@@ -86,6 +86,8 @@ def rms_norm(input: Tensor, gamma: Tensor | None = None, epsilon: float = 1e-6) 
 def var(input: Tensor, dim: Any = None, correction: float = 1, keepdim: bool = False) -> Tensor:
     rank = len(input.shape)
     axes = [axis_of(each, rank) for each in ([dim] if isinstance(dim, int) else dim or range(rank))]
+    if len(set(axes)) < len(axes):
+        raise caller_error(f"found the dim {list(dim)}, needs each axis at most once")
     count = math.prod(input.shape[axis] for axis in axes)
 
     def total(x: Tensor) -> Tensor:

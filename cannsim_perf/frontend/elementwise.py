@@ -105,6 +105,8 @@ def in_fp32(function: Callable[..., Tensor], *operands: Any) -> Tensor:
 
 @lifted(aligned=True)
 def cast(input: Tensor, dtype: DType, mode: Any = CastMode.CAST_NONE, satmode: Any = SaturationMode.OFF) -> Tensor:
+    if not isinstance(mode, CastMode):
+        raise caller_error(f"found the mode {mode!r}, needs one such as pypto.CastMode.CAST_RINT")
     dtype, saturate = dtype_of(dtype), satmode is SaturationMode.ON
     if dtype in dtypes.MOVED or input.dtype in dtypes.MOVED:
         raise caller_error(f"a cast from {input.dtype} to {dtype} is not supported")

@@ -60,8 +60,10 @@ def _range(bounds: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any,
             options.hint(f"a loop's {keyword}")()
     if not 1 <= len(bounds) <= 3:
         raise caller_error(f"a loop is given {len(bounds)} bounds, needs stop; start and stop; or those and step")
-    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return SymbolicScalar(start), SymbolicScalar(stop), SymbolicScalar(step)
+    start, stop, step = map(SymbolicScalar, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
+    if step.known and not step:
+        raise caller_error("a loop's step is 0, so it would never end")
+    return start, stop, step
 
 
 def _factors(keywords: dict[str, Any]) -> list[int]:

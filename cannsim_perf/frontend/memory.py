@@ -168,7 +168,7 @@ def reshape(input: Tensor, shape: Any, *, valid_shape: Any = None, inplace: bool
     if current().sketch or (data := source.read()) is None:
         result.moves = source.moves if inplace and source.moves == "write" else "rebind"
         return result
-    if math.prod(sizes) != math.prod(source.sizes):
+    if min(sizes) < 1 or math.prod(sizes) != math.prod(source.sizes):
         raise caller_error(f"cannot reshape {list(source.sizes)} to {list(sizes)}")
     if inplace and source.stored and (not valid_shape or sizes_of(valid_shape, "valid_shape", len(sizes)) == sizes):
         result.data, result.stored, result.name = layouts.reshaped(data, sizes), True, source.name
