@@ -324,3 +324,11 @@ def test_online_softmax():
 def test_refusals_name_what_and_where(function, message):
     with pytest.raises(InputError, match=rf"test_pypto_operations.py:\d+: .*{message}"):
         check(function, X, X)
+
+
+def test_notes_on_unknown_arguments_have_a_fixed_order():
+    def copied(x):
+        list(p.loop(1, **dict.fromkeys("hgfedcba")))
+        return x
+
+    assert [note.split("'")[2] for note in check(copied, X, X).image.notes] == list("abcdefgh")

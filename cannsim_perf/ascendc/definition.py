@@ -70,7 +70,7 @@ class ScheduledKernel:
                 f"{self} has {len(pointers) - comms} pointers{' and a Comm' * comms}, and is given {given} tensors"
             )
         names = [each.name for each in self.parameters if not each.is_pointer]
-        for name in scalars.keys() - set(names):
+        for name in sorted(scalars.keys() - set(names)):
             raise InputError(f"{self.name} has no scalar parameter '{name}'; {suggest(name, names)}")
         values: dict[str, Any] = {}
         for pointer, (block, offset, nbytes, dtype) in zip(pointers, tensors, strict=True):

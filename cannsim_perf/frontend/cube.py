@@ -46,7 +46,7 @@ def matmul(
         raise caller_error("matmul needs two pypto tensors")
     if current().graph.cube_tiles is None:
         raise caller_error("call set_cube_tile_shapes before matmul")
-    for key in (extend_params or {}).keys() - set(_EXTRAS):
+    for key in sorted((extend_params or {}).keys() - set(_EXTRAS)):
         raise caller_error(f"matmul's extend_params has no '{key}'; {suggest(key, _EXTRAS)}")
     extras = {key: v for key, v in (extend_params or {}).items() if not (isinstance(v, front.Tensor) and v.is_empty())}
     partial = any(each.valid != each.sizes for each in (input, mat2)) and not current().sketch

@@ -129,7 +129,7 @@ class JitKernel(Kernel):
     def record(self, tensors: Sequence[TensorType], attributes: Mapping[str, Any], read: Reader | None = None) -> Graph:
         parameters = self._signature.parameters
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-            for name in attributes.keys() - parameters.keys():
+            for name in sorted(attributes.keys() - parameters.keys()):
                 raise FeError(f"{self.name} has no parameter '{name}'; {suggest(name, parameters)}")
         try:
             self._signature.bind(*tensors, **attributes)

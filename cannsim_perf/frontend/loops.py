@@ -53,7 +53,7 @@ def iterations(start: Any, stop: Any, step: Any, factors: list[int]) -> Iterator
 
 
 def _range(bounds: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any, Any]:
-    for keyword in keywords.keys() - set(_KEYWORDS):
+    for keyword in sorted(keywords.keys() - set(_KEYWORDS)):
         note(f"as in PyPTO, a loop's argument '{keyword}' is ignored; {suggest(keyword, _KEYWORDS)}")
     for keyword in ("submit_before_loop", "parallel"):
         if keywords.get(keyword):

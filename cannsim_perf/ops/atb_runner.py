@@ -113,7 +113,7 @@ def atb_step(
     outputs: Sequence[Layout],
 ) -> tuple[Call, Work]:
     """A scenario's step, which is a Setup and an Execute each time."""
-    for key in attributes.keys() - {"multiples", "reuse"}:
+    for key in sorted(attributes.keys() - {"multiples", "reuse"}):
         raise ArgumentError(f"atb_repeat has no attribute '{key}'; {suggest(key, ('multiples', 'reuse'))}")
     reuse = {"on": True, "off": False, "true": True, "false": False}.get(str(attributes.get("reuse", "on")).lower())
     if reuse is None:
