@@ -89,6 +89,18 @@ def multiplied(a, b, **options):
     return product
 
 
+def test_one_line_keeps_the_two_zeros_apart():
+    def body(y):
+        local = ac.alloc("UB", 8, ac.fp32)
+        for row, zero in enumerate((0.0, -0.0)):
+            ac.duplicate(local, zero)
+            store(y[row], local)
+            ac.pipe_barrier()
+
+    _, (got, *_) = launch(body, np.ones((2, 8), np.float32))
+    assert np.signbit(got[:, 0]).tolist() == [False, True]
+
+
 def test_bias_scale_and_relu_on_the_cube():
     a, b = randn((20, 40), "int8"), randn((40, 24), "int8")
     both = np.zeros((21, 24), np.float32)

@@ -1,5 +1,6 @@
 """The vector instructions. Each writes `dst` in UB; sources are in UB too, and broadcast as in NumPy."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,10 +42,12 @@ def _vector(op: str, dst: Tensor, *sources: Source) -> None:
 
     if len(sources) == 1 and op != "dup":
         tensor(sources[0], f"{op}'s source")
+    signs: tuple[float, ...] = ()  # 0.0 equals -0.0, and must not share its decoded instruction.
     for each in sources:
         if not isinstance(each, Tensor):
             scalar_of(each, tensor(dst, f"{op}'s dst").dtype)
-    issue(unit, op, (tensor(dst, f"{op}'s dst"), *sources), None, decode)
+            signs += (math.copysign(1, each),)
+    issue(unit, op, (tensor(dst, f"{op}'s dst"), *sources), signs, decode)
 
 
 def _unary(op: str) -> Callable[[Tensor, Source], None]:
