@@ -108,6 +108,11 @@ def softmax(x, axis):
 
 
 CASES = {
+    "var on a NumPy axis": (lambda x: p.var(x, np.int64(0)), X.var(0, ddof=1), X),
+    "topk with a NumPy k": (lambda x: p.topk(x, np.int64(2))[0], -np.sort(-X)[:, :2], X),
+    "arange of NumPy floats": (lambda x: p.arange(*f32([0, 2, 0.5])), f32([0, 0.5, 1, 1.5]), X),
+    "pow to a NumPy integer": (lambda a: p.pow(a, np.int64(2)), A**2, A),
+    "pow of an integer scalar": (lambda b: p.pow(2, b), 2**B, B),
     "erf": (p.erf, f32(np.vectorize(math.erf)(X)), X),
     "erfc keeps its tail": (lambda x: p.erfc(x) * 1e9, f32(np.vectorize(math.erfc)(POSITIVE + 3) * 1e9), POSITIVE + 3),
     "rsqrt": (p.rsqrt, POSITIVE**-0.5, POSITIVE),
@@ -304,6 +309,12 @@ def test_online_softmax():
         (lambda x: p.exp(x, out=x), "pypto.exp: got an unexpected keyword argument 'out'"),
         (lambda x: p.bitwise_and(x, x), "bitwise_and of fp32 is not supported"),
         (lambda x: p.reshape(x, [4, 4]), r"cannot reshape \[5, 21\] to \[4, 4\]"),
+        (lambda x: p.reshape(x, [-5, -21]), r"cannot reshape \[5, 21\] to \[-5, -21\]"),
+        (lambda x: p.var(x, [1, -1]), "needs each axis at most once"),
+        (lambda x: p.one_hot(p.cast(x, p.DT_INT32), -1), "found the num_classes -1"),
+        (lambda x: p.concat([x, x[0]], 1), "needs equal ranks"),
+        (lambda x: p.cast(x, p.DT_INT32, "floor"), "found the mode 'floor'"),
+        (lambda x: list(p.loop_unroll(0, 4, 0, unroll_list=[2])), "step is 0"),
         (lambda x: p.pad(x, (1, 1)), "only padding after the end"),
         (lambda x: p.set_host_options(compile_stage=p.CompStage.TILE_GRAPH), "compile_stage .* is not supported"),
         (lambda x: p.set_pass_options(vec_nbufer_setting={}), "did you mean 'vec_nbuffer_setting'"),
@@ -313,3 +324,11 @@ def test_online_softmax():
 def test_refusals_name_what_and_where(function, message):
     with pytest.raises(InputError, match=rf"test_pypto_operations.py:\d+: .*{message}"):
         check(function, X, X)
+
+
+def test_notes_on_unknown_arguments_have_a_fixed_order():
+    def copied(x):
+        list(p.loop(1, **dict.fromkeys("hgfedcba")))
+        return x
+
+    assert [note.split("'")[2] for note in check(copied, X, X).image.notes] == list("abcdefgh")

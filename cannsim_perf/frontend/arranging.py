@@ -1,10 +1,10 @@
-"""Operations that only rearrange or repeat elements, by positions that do not depend on data."""
+"""Operations that make, rearrange or repeat elements, by positions that do not depend on data."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from cannsim_perf.dtypes import BOOL, FP32, INT64, UINT8, DType
+from cannsim_perf.dtypes import BOOL, FP32, INT32, INT64, UINT8, DType
 from cannsim_perf.errors import caller_error
 from cannsim_perf.frontend import layouts, memory
 from cannsim_perf.frontend import tensor as front
@@ -12,7 +12,8 @@ from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.elementwise import operation, select
 from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted, number, watched
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.tensor import Tensor, with_rank
+from cannsim_perf.lang.graph import with_rank, with_size
+from cannsim_perf.lang.tensor import Tensor
 
 
 @lifted()
@@ -41,14 +42,14 @@ def concat(tensors: Sequence[front.Tensor], dim: int = 0) -> Any:
     """Along the axis, the parts lie at their static offsets, and only the last may be short."""
 
     def join(parts: list[Tensor]) -> Tensor:
+        if len({len(each.shape) for each in parts}) > 1:
+            raise caller_error(f"concat found the shapes {[list(each.shape) for each in parts]}, needs equal ranks")
         axis = axis_of(dim, len(parts[0].shape))
         if not current().sketch:
             common = tuple(map(min, *(each.shape for each in (*parts, parts[0]))))
             lengths = [*(each.sizes[axis] for each in tensors[:-1]), parts[-1].shape[axis]]
             if any(each.valid != each.sizes for each in tensors):
-                parts = [
-                    layouts.resized(p, layouts.with_size(common, axis, n)) for p, n in zip(parts, lengths, strict=True)
-                ]
+                parts = [layouts.resized(p, with_size(common, axis, n)) for p, n in zip(parts, lengths, strict=True)]
         return layouts.joined(parts, axis)
 
     joined, tensors = None, list(tensors)
@@ -96,11 +97,7 @@ def _filled(name: str, input: front.Tensor, padding: Sequence[int], mode: str, v
 def pad(x: front.Tensor, padding: Sequence[int], mode: str = "constant", value: Any = 0) -> front.Tensor:
     padded = _filled("pad", x, padding, mode, value)
     if padded.data is not None:
-        more = (size - own for size, own in zip(padded.sizes, x.sizes, strict=True))
-        valid = [
-            min(size, has + extra) if not extra else size
-            for size, has, extra in zip(padded.sizes, x.valid, more, strict=True)
-        ]
+        valid = [has if size == own else size for size, own, has in zip(padded.sizes, x.sizes, x.valid, strict=True)]
         padded.data = padded.data.part((0,) * x.dim, valid) if min(valid) > 0 else None
     return padded
 
@@ -138,7 +135,22 @@ _offer_triangle("tril", "le")
 
 
 @lifted()
+def arange(*bounds: int | float) -> Tensor:
+    if not 1 <= len(bounds) <= 3:
+        raise caller_error("arange needs an end; a start and an end; or those and a step")
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if not step or (count := math.ceil((end - start) / step)) <= 0:
+        raise caller_error(f"arange from {start} to {end} by {step} has no elements")
+    wide = INT64 if max(abs(start), abs(end)) >= 2**31 else INT32
+    dtype = FP32 if any(isinstance(each, float) for each in bounds) else wide
+    counted = f.cast(layouts.positions(count), dtype)
+    return counted if (start, step) == (0, 1) else counted * step + start
+
+
+@lifted()
 def one_hot(input: Tensor, num_classes: int) -> Tensor:
+    if not isinstance(num_classes, int) or num_classes < 1:
+        raise caller_error(f"found the num_classes {num_classes!r}, needs a positive integer")
     rank = len(input.shape) + 1
     classes = f.cast(layouts.positions(num_classes, rank - 1, rank), input.dtype)
     return f.cast(operation("eq", f.with_axes(input, (*range(rank - 1), None)), classes, dtype=BOOL), INT64)
@@ -182,10 +194,9 @@ def interleave(input: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
 
 @lifted()
 def pack(input: Tensor) -> Tensor:
-    raw = memory.bitcast(input, UINT8)
-    return layouts.reshaped(raw, (math.prod(raw.shape),))
+    return layouts.flattened(memory.bitcast(input, UINT8))
 
 
 @lifted()
 def unpack(input: Tensor, dtype: DType) -> Tensor:
-    return memory.bitcast(layouts.reshaped(input, (math.prod(input.shape),)), dtype)
+    return memory.bitcast(layouts.flattened(input), dtype)

@@ -1,6 +1,5 @@
 """The operations on each element by itself, and what is built of them. Operands broadcast as in NumPy."""
 
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +15,8 @@ from cannsim_perf.frontend.context import current
 from cannsim_perf.frontend.enums import CastMode, Element, SaturationMode, dtype_of
 from cannsim_perf.frontend.lifting import api, apply, axis_of, lifted
 from cannsim_perf.lang import functions as f
-from cannsim_perf.lang.graph import Slice
-from cannsim_perf.lang.tensor import Tensor, broadcast, elementwise, scalar_of, with_rank
+from cannsim_perf.lang.graph import Slice, with_rank, with_size
+from cannsim_perf.lang.tensor import Tensor, broadcast, elementwise, scalar_of
 
 _ON_FLOATS = "exp log log2 log10 log1p expm1 sqrt erf erfc sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 _ON_FLOATS += " div atan2 hypot copysign"
@@ -106,6 +105,8 @@ def in_fp32(function: Callable[..., Tensor], *operands: Any) -> Tensor:
 
 @lifted(aligned=True)
 def cast(input: Tensor, dtype: DType, mode: Any = CastMode.CAST_NONE, satmode: Any = SaturationMode.OFF) -> Tensor:
+    if not isinstance(mode, CastMode):
+        raise caller_error(f"found the mode {mode!r}, needs one such as pypto.CastMode.CAST_RINT")
     dtype, saturate = dtype_of(dtype), satmode is SaturationMode.ON
     if dtype in dtypes.MOVED or input.dtype in dtypes.MOVED:
         raise caller_error(f"a cast from {input.dtype} to {dtype} is not supported")
@@ -123,12 +124,10 @@ def cast(input: Tensor, dtype: DType, mode: Any = CastMode.CAST_NONE, satmode: A
 
 
 @lifted(aligned=True)
-def pow(base: Tensor, other: Any, precision_type: Any = None) -> Tensor:
-    whole = all(
-        isinstance(each, int) or each.dtype in dtypes.INTEGERS for each in (base, other) if not isinstance(each, float)
-    )
-    if whole and not isinstance(other, float):
-        return operation("pow", base, f.cast(other, base.dtype) if isinstance(other, Tensor) else other)
+def pow(base: Any, other: Any, precision_type: Any = None) -> Tensor:
+    if all(isinstance(each, int) or getattr(each, "dtype", None) in dtypes.INTEGERS for each in (base, other)):
+        both = isinstance(base, Tensor) and isinstance(other, Tensor)
+        return operation("pow", base, f.cast(other, base.dtype) if both else other)
     result = operation("pow", *(f.cast(each, FP32) if isinstance(each, Tensor) else each for each in (base, other)))
     floats = {each.dtype for each in (base, other) if isinstance(each, Tensor) and each.dtype.is_float}
     return f.cast(result, floats.pop() if len(floats) == 1 else FP32)
@@ -203,7 +202,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """A weight for each channel, which is axis 1."""
     rank = len(input.shape)
     weight = weight.narrowed(0, 0, min(weight.shape[0], input.shape[min(1, rank - 1)]))
-    slopes = f.with_axes(weight, tuple(0 if axis == min(1, rank - 1) else None for axis in range(rank)))
+    slopes = layouts.on_axis(weight, min(1, rank - 1), rank)
     return select(operation("ge", input, 0, dtype=BOOL), input, input * slopes)
 
 
@@ -234,7 +233,7 @@ def _along_last_two(x: Tensor, row: Tensor, axis: int) -> Tensor:
     rank = len(x.shape)
     if (axis := axis_of(axis, rank)) < rank - 2:
         raise caller_error(f"found the axis {axis}, needs one of the last two")
-    wanted = layouts.with_size(x.shape, axis, 1)
+    wanted = with_size(x.shape, axis, 1)
     row = row if rank == 1 else f.with_axes(row, (*range(axis), None, *range(axis, rank - 1)))
     return layouts.resized(row, wanted)
 
@@ -251,16 +250,3 @@ def quantize(input: Tensor, scale: Tensor, otype: DType, axis: int, zero_points:
 def dequantize(input: Tensor, scale: Tensor, otype: DType, axis: int, zero_points: Tensor | None = None) -> Tensor:
     x = f.cast(input, dtype_of(otype))
     return (x if zero_points is None else x - _along_last_two(x, zero_points, axis)) * _along_last_two(x, scale, axis)
-
-
-@lifted()
-def arange(*bounds: int | float) -> Tensor:
-    if not 1 <= len(bounds) <= 3:
-        raise caller_error("arange needs an end; a start and an end; or those and a step")
-    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    if not step or (count := math.ceil((end - start) / step)) <= 0:
-        raise caller_error(f"arange from {start} to {end} by {step} has no elements")
-    wide = dtypes.INT64 if max(abs(start), abs(end)) >= 2**31 else dtypes.INT32
-    dtype = FP32 if any(isinstance(each, float) for each in bounds) else wide
-    counted = f.cast(layouts.positions(count), dtype)
-    return counted if (start, step) == (0, 1) else counted * step + start

@@ -11,6 +11,8 @@ from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from cannsim_perf.device.isa import BLOCK_BYTES
 from cannsim_perf.errors import caller_error
 from cannsim_perf.frontend.context import Function, Recording, current, entered, traced
@@ -18,9 +20,8 @@ from cannsim_perf.frontend.enums import Element
 from cannsim_perf.frontend.scalars import SymbolicScalar
 from cannsim_perf.frontend.tensor import FUNCTIONS, METHODS, Tensor, tensor_of
 from cannsim_perf.lang import tensor as lang
-from cannsim_perf.lang.graph import Graph, Storage, Window
+from cannsim_perf.lang.graph import UNCUT, Graph, Storage, Window
 
-_UNCUT = (1 << 40,) * 8
 _SOME_SIZE = 2  # Stands for a dynamic one in a sketch.
 
 
@@ -66,7 +67,7 @@ def lifted(*names: str, aligned: bool = False) -> Callable[[Function], Function]
 def apply(name: str, function: Callable[..., Any], args: Any, kwargs: Any, aligned: bool = False) -> Any:
     recording = current()
     tensors = [tensor_of(each, f"an operand of {name}") for each in tensors_in((args, kwargs))]
-    if not tensors and name not in ("arange",):
+    if not tensors and name != "arange":
         raise caller_error(f"{name} needs a pypto tensor")
     if aligned:
         _check_tile(name, tensors)
@@ -74,7 +75,7 @@ def apply(name: str, function: Callable[..., Any], args: Any, kwargs: Any, align
         data = [each.read() for each in tensors]
         if all(each.valid == each.sizes for each in tensors):
             return _wrapped(_call(function, args, kwargs, data), None)
-    sketch = Graph(name, vec_tile=_UNCUT, cube_tiles=recording.graph.cube_tiles)
+    sketch = Graph(name, vec_tile=UNCUT, cube_tiles=recording.graph.cube_tiles)
     with entered(Recording(sketch, sketch=True)):
         static = _call(function, args, kwargs, [stand_in(each) for each in tensors])
     if recording.sketch or any(each is None for each in data):
@@ -111,10 +112,11 @@ def mapped(given: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def number(given: Any) -> Any:
-    """A scalar of any of PyPTO's kinds as a plain one. In a sketch, its value does not matter."""
+    """A scalar of NumPy's, or of any of PyPTO's kinds, as a plain one. In a sketch, its value does not matter."""
     if isinstance(given, SymbolicScalar):
         return int(given) if given.known else 1
-    return given.value if isinstance(given, Element) else given
+    value = given.value if isinstance(given, Element) else given
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Any, data: Sequence[Any]) -> Any:

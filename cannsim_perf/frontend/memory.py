@@ -1,7 +1,8 @@
-"""Views of tensors and writes to them: `view`, `assemble`, `move`, `reshape`, and what `[]` stands for."""
+"""Views of tensors and writes to them: `view`, `assemble`, `move`, `reshape` and `full`."""
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,7 +16,7 @@ from cannsim_perf.frontend.lifting import api, apply, axis_of, number, watched
 from cannsim_perf.frontend.tensor import Tensor, plain, tensor_of
 from cannsim_perf.lang import functions as f
 from cannsim_perf.lang import tensor as lang
-from cannsim_perf.lang.graph import Storage, Window
+from cannsim_perf.lang.graph import Storage, Window, with_size
 
 
 def sizes_of(given: Any, what: str, rank: int | None = None) -> tuple[Any, ...]:
@@ -167,7 +168,7 @@ def reshape(input: Tensor, shape: Any, *, valid_shape: Any = None, inplace: bool
     if current().sketch or (data := source.read()) is None:
         result.moves = source.moves if inplace and source.moves == "write" else "rebind"
         return result
-    if math.prod(sizes) != math.prod(source.sizes):
+    if min(sizes) < 1 or math.prod(sizes) != math.prod(source.sizes):
         raise caller_error(f"cannot reshape {list(source.sizes)} to {list(sizes)}")
     if inplace and source.stored and (not valid_shape or sizes_of(valid_shape, "valid_shape", len(sizes)) == sizes):
         result.data, result.stored, result.name = layouts.reshaped(data, sizes), True, source.name
@@ -191,14 +192,14 @@ def _inferred(source: Tensor, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
         return sizes
     if free[1:] or not all(isinstance(size, int) and size > 0 for size in source.sizes):
         raise caller_error(f"cannot work out the -1 in {list(sizes)} from the shape {list(source.sizes)}")
-    return layouts.with_size(sizes, free[0], math.prod(source.sizes) // max(1, -math.prod(sizes)))
+    return with_size(sizes, free[0], math.prod(source.sizes) // max(1, -math.prod(sizes)))
 
 
 def _valid_after(source: Tensor, sizes: Shape) -> Shape | None:
     """The valid box in the new shape. There is one if each run of merged or split axes is valid from its start."""
     if source.valid == source.sizes:
         return sizes
-    old, new = (list(itertools.accumulate(each, lambda a, b: a * b, initial=1)) for each in (source.sizes, sizes))
+    old, new = (list(itertools.accumulate(each, operator.mul, initial=1)) for each in (source.sizes, sizes))
     valid = [1] * len(sizes)
     for low, high in itertools.pairwise(sorted(set(old) & set(new))):
         before, after = (
@@ -223,6 +224,12 @@ def full(size: Any, fill_value: Any, dtype: DType, *, valid_shape: Any = None) -
     sizes, dtype = sizes_of(size, "full's size"), dtype_of(dtype)
     valid = valid_box(sizes, valid_shape)
     return Tensor.of(sizes, dtype, None if valid is None else f.full(valid, number(fill_value), dtype))
+
+
+@api("fill_", method=True)
+def fill(tensor: Tensor, other: Any) -> Tensor:
+    move(tensor, full(tensor.sizes, other, tensor.dtype))
+    return tensor
 
 
 def valid_box(sizes: tuple[Any, ...], valid_shape: Any) -> Shape | None:
