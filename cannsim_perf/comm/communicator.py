@@ -1,4 +1,4 @@
-"""A group of devices. It matches the ranks' calls in the order of their submission, and says where they disagree."""
+"""A group of devices and its buffers. It matches the ranks' calls in the order of their submission, and runs them."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
@@ -13,11 +13,11 @@ from cannsim_perf.comm.calls import POINT_TO_POINT, Call, HcclError, HcclResult,
 from cannsim_perf.comm.execution import Execution, Member
 from cannsim_perf.comm.folding import FoldedExecution, may_fold
 from cannsim_perf.comm.lockstep import Lockstep
-from cannsim_perf.comm.reference import Reference
+from cannsim_perf.comm.meeting import Meeting
 from cannsim_perf.comm.selection import Choice, Selector
 from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.device import Usage
-from cannsim_perf.device.hazards import Accessor, Clock, Touch, join
+from cannsim_perf.device.hazards import Accessor, Touch
 from cannsim_perf.device.spans import Spans
 from cannsim_perf.device.windows import CommContext, PeerWindow
 from cannsim_perf.dtypes import UINT8
@@ -38,46 +38,6 @@ class _Turn(NamedTuple):
 
     after: simpy.Event | None
     done: simpy.Event
-
-
-class _Meeting:
-    """One collective. Its places are the communicator's ranks, or a sender and a receiver."""
-
-    def __init__(self, group: "Group", title: str, ranks: Sequence[int], number: int) -> None:
-        self.title = title
-        self.ranks = ranks
-        self.number = number
-        self.calls: dict[int, Call] = {}
-        self.steps: dict[int, str] = {}
-        self.sites: dict[int, str] = {}
-        self.states: dict[int, str] = {}  # For the report of a deadlock.
-        self.shifts: dict[int, int] = {}  # Of those who work in place: how many bytes the output lies after the input.
-        self.problem: str | None = None
-        self.agreed = group.runtime.world.engine.event()  # With the choice and the execution.
-        self.reference = Reference(self.calls)
-        self.clocks: dict[int, Clock] = {}
-        self.left = len(ranks)
-        self.last_arrival = (0, 0)  # When, and which task.
-        self.notes: dict[Hashable, Any] = {}
-
-    @cached_property
-    def all_clocks(self) -> Clock:
-        merged: Clock = {}
-        for clock in self.clocks.values():
-            join(merged, clock)
-        return merged
-
-    def learned_by(self, place: int) -> list[Clock]:
-        """A rank comes after those from whom it has had data, or a barrier's notify."""
-        call = self.calls[place]
-        if call.kind == "barrier" or (call.reduce and calls.reach(call.writes(place))):
-            return [self.all_clocks]
-        if call.kind in ("broadcast", "scatter", "recv"):
-            return [self.clocks[0 if call.kind == "recv" else call.root or 0]] if call.counts[0] else []
-        senders = (
-            [] if call.reduce or call.kind == "send" else [at for at, (_, n) in enumerate(call.writes(place)) if n]
-        )
-        return [self.all_clocks] if len(senders) == len(self.ranks) else [self.clocks[at] for at in senders]
 
 
 class Group:
@@ -107,7 +67,7 @@ class Group:
         self.kept: dict[type, Any] = {}  # What operators keep for each communicator.
         self._contexts: dict[int, CommContext] = {}
         self._made: Counter[Hashable] = Counter()
-        self._meetings: dict[Hashable, _Meeting] = {}
+        self._meetings: dict[Hashable, Meeting] = {}
         self._last_done: list[simpy.Event | None] = [None] * len(devices)
         self._schedules: dict[Hashable, list[schedule.Round]] = {}
         self._times: dict[int, dict[str, Lockstep]] = {}  # By the identity of a schedule.
@@ -155,7 +115,7 @@ class Group:
         calls.check(call, runtime.chip, rank, len(self.devices))
         shift = out.offset - source.offset if source and out and source.overlaps(out) else None
         own_choice = self._selector.choose(call, shift is not None)
-        tickets: deque[tuple[_Meeting, int, _Turn]] = deque()
+        tickets: deque[tuple[Meeting, int, _Turn]] = deque()
 
         def run(usage: Usage) -> Steps:
             meeting, place, turn = tickets.popleft()
@@ -205,7 +165,7 @@ class Group:
         everyone = range(len(self.devices))
         return self._meetings[everyone, self._made[everyone, rank]].notes
 
-    def _join(self, rank: int, call: Call, shift: int | None, name: str, site: str) -> tuple[_Meeting, int, _Turn]:
+    def _join(self, rank: int, call: Call, shift: int | None, name: str, site: str) -> tuple[Meeting, int, _Turn]:
         turn = _Turn(None, self.runtime.world.engine.event())
         ranks: Sequence[int]
         if call.kind in POINT_TO_POINT:
@@ -218,7 +178,8 @@ class Group:
         self._made[ranks, rank] += 1
         number = self._made[ranks, rank]
         if (ranks, number) not in self._meetings:
-            self._meetings[ranks, number] = _Meeting(self, f"{title.format(number)} of {self.name}", ranks, number)
+            title = f"{title.format(number)} of {self.name}"
+            self._meetings[ranks, number] = Meeting(self.runtime.world.engine, title, ranks, number)
         meeting = self._meetings[ranks, number]
         meeting.calls[place], meeting.steps[place], meeting.sites[place] = call, name, site
         if shift is not None:
@@ -227,7 +188,7 @@ class Group:
             meeting.problem = calls.disagreement(meeting.calls) or self._agree(meeting)
         return meeting, place, turn
 
-    def _agree(self, meeting: _Meeting) -> str | None:
+    def _agree(self, meeting: Meeting) -> str | None:
         """Lets the ranks start, or says why they cannot."""
         ordered = [meeting.calls[each] for each in range(len(meeting.ranks))]
         largest = max(ordered, key=lambda each: each.largest_bytes)
@@ -261,7 +222,7 @@ class Group:
         rounds = len(self._schedule([call] * size, choice))
         self.runtime.hosts.call(f"expand {name}", rounds * time_ps(self.runtime.chip, "hccl.host_expand_us"))
 
-    def _take_part(self, meeting: _Meeting, place: int, rank: int, member: Member, turn: _Turn, started: bool) -> Steps:
+    def _take_part(self, meeting: Meeting, place: int, rank: int, member: Member, turn: _Turn, started: bool) -> Steps:
         if turn.after is not None:
             yield turn.after
         meeting.states[place] = ""
@@ -307,35 +268,11 @@ class Group:
             )
 
     def _waits(self) -> list[str]:
-        """Each rank's oldest call that has not ended. Ranks with the same one share a line."""
-        lines, seen = [], set[Hashable]()
+        """The oldest call that has not ended: of the collectives, and of each sender and receiver."""
+        oldest: dict[Hashable, Meeting] = {}
         for meeting in self._meetings.values():
-            if meeting.ranks not in seen:
-                seen.add(meeting.ranks)
-                by_call: dict[str, list[int]] = {}
-                for place, rank in enumerate(meeting.ranks):
-                    made = (
-                        f"{meeting.calls[place]} in '{meeting.steps[place]}' ({meeting.sites[place]})"
-                        + meeting.states.get(place, ", queued behind other work")
-                        if place in meeting.calls
-                        else "no call"
-                    )
-                    by_call.setdefault(made, []).append(self.devices[rank])
-                problem = meeting.problem or calls.disagreement(meeting.calls)
-                problem = problem or ("not all ranks call" if "no call" in by_call else "pending")
-                lines.append(f"{meeting.title} (ranks {number_ranges(list(self.devices))}): {problem}")
-                lines += [f"  rank {number_ranges(ranks)}: {made}" for made, ranks in by_call.items()]
-        return lines
-
-
-def number_ranges(numbers: list[int]) -> str:
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][-1] == number - 1:
-            runs[-1][1:] = [number]
-        else:
-            runs.append([number])
-    return ", ".join("-".join(map(str, run)) for run in runs)
+            oldest.setdefault(meeting.ranks, meeting)
+        return [line for meeting in oldest.values() for line in meeting.report(self.devices)]
 
 
 def _touch(region: Region, parts: Parts, call: Call, write: bool) -> Touch:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import simpy
 
-from cannsim_perf.comm.communicator import Group, number_ranges
+from cannsim_perf.comm.communicator import Group
+from cannsim_perf.comm.meeting import rank_lines
 from cannsim_perf.comm.moe.cores import VectorCores
 from cannsim_perf.comm.moe.layout import Sizes
 from cannsim_perf.comm.moe.mailbox import Mailbox
@@ -142,17 +143,15 @@ class Exchange:
                 )
 
     def _waits(self) -> list[str]:
-        """Of the oldest call that has not ended. Ranks in the same state share a line."""
+        """Of the oldest call that has not ended."""
         for meeting in self._meetings.values():
-            by_call: dict[str, list[int]] = {}
+            states = {}
             for rank, device in enumerate(self.group.devices):
-                state = meeting.states.get(rank, str)()
                 made = f"{meeting.described[rank]} in {meeting.calls[rank]}" if rank in meeting.calls else "no call"
-                by_call.setdefault(made + state, []).append(device)
-            problem = "not all ranks call" if "no call" in by_call else "pending"
+                states[device] = made + meeting.states.get(rank, str)()
+            problem = "not all ranks call" if len(meeting.calls) < len(states) else "pending"
             if len(kinds := set(meeting.described.values())) > 1:
                 only_bs = len({each._replace(max_bs=0) for each in kinds}) == 1
                 problem = "the ranks disagree" + "; give all the attribute max_bs" * only_bs
-            lines = [f"  rank {number_ranges(ranks)}: {made}" for made, ranks in by_call.items()]
-            return [f"MoE call {meeting.number} of {self.group.name}: {problem}", *lines]
+            return [f"MoE call {meeting.number} of {self.group.name}: {problem}", *rank_lines(states)]
         return []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cannsim_perf.comm.communicator import number_ranges
+from cannsim_perf.comm.meeting import joined, number_ranges
 from cannsim_perf.comm.moe.cores import VectorCores
 from cannsim_perf.comm.moe.layout import FLAG_BYTES, Sizes
 from cannsim_perf.comm.moe.tally import Tally
@@ -53,10 +53,7 @@ class Meeting:
 
     @cached_property
     def all_clocks(self) -> Clock:
-        merged: Clock = {}
-        for clock in self.clocks.values():
-            join(merged, clock)
-        return merged
+        return joined(self.clocks.values())
 
     def news(self, own: Clock, ranks: list[int]) -> Clock:
         """What those ranks' clocks add to `own`. All are much like the first's, so only differences are looked at."""
