@@ -382,14 +382,44 @@ def test_a_reduction_reaches_only_its_share_of_a_link():
     assert ranks.time("reduce_scatter", 1_000_000, 250_000, algorithm="mesh")[0] == pytest.approx(2 + 200, rel=0.01)
 
 
+FREE_AIV = dict.fromkeys(("hccl.aiv_start_us", "hccl.aiv_step_us", "launch.block_ns"), 0) | {
+    f"{path}.{key}": v for path in ("gm_to_ub", "ub_to_gm") for key, v in (("latency_ns", 0), ("rate_gb_s", 1e6))
+}
+
+
 @pytest.mark.parametrize("p", [2, 8])
 def test_an_aiv_block_has_one_window_in_flight_and_pays_for_its_flags(p):
-    free = dict.fromkeys(("hccl.aiv_start_us", "hccl.aiv_step_us", "launch.block_ns"), 0)
-    free |= {
-        f"{path}.{key}": v for path in ("gm_to_ub", "ub_to_gm") for key, v in (("latency_ns", 0), ("rate_gb_s", 1e6))
-    }
-    chip = BARE.changed(free | {"hccl.aiv_window_kib": 4, "hccl.aiv_flag_ns": 1000})
+    chip = BARE.changed(FREE_AIV | {"hccl.aiv_window_kib": 4, "hccl.aiv_flag_ns": 1000})
     took_us, _ = Ranks(chip, p, topology=UNIFORM, data=False, expansion_mode="AIV").time(
         "all_gather", 10_240, p * 10_240
     )
     assert took_us == pytest.approx(p * 1 + LATENCY_US + 10 * LATENCY_US, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("chip", "server", "kind", "rounds", "acknowledgements"),
+    [
+        ("910C", 4, "all_gather", 1, 0),
+        ("910C", 2, "all_gather", 1, 1),
+        ("910C", 4, "all_reduce", 2, 0),
+        ("910C", 2, "all_reduce", 2, 2),
+        ("910C", 4, "all_to_all_v", 1, 1),  # It has one of its own, and gets no second.
+        ("910C", 2, "all_to_all_v", 1, 1),
+        ("950PR", 2, "all_reduce", 2, 0),
+    ],
+)
+def test_aiv_rounds_are_acknowledged_across_the_910cs_nodes(chip, server, kind, rounds, acknowledgements):
+    """An acknowledgement costs a step and a latency, and moves no bytes."""
+    p, piece, step_us, flag_us = 4, 25_000, 3, 0.25
+    figures = {"hccl.aiv_step_us": step_us, "hccl.aiv_flag_ns": 1000 * flag_us, "hccl.aiv_window_kib": 1024}
+    chip = CHIPS[chip].changed(FREE_AIV | figures | {"hbm.bandwidth_gb_s": 1e8})
+    # Two pieces share each outer port, so all travel at one rate, wherever a server ends.
+    levels = [UNIFORM | {"size": 2}, UNIFORM | {"size": 2, "rate_gb_s": 20}]
+    ranks = Ranks(chip, p, topology={"levels": levels, "server": server}, data=False, expansion_mode="AIV")
+    attributes = {"counts": [[piece] * p] * p} if kind == "all_to_all_v" else {}
+    took_us, call = ranks.time(kind, piece if kind == "all_gather" else p * piece, p * piece, **attributes)
+    blocks = 4 * p * piece // (32 << 10) if chip.family == "a5" else 4 * p if kind == "all_to_all_v" else p
+    steps = rounds + acknowledgements
+    assert (call.mode, call.steps) == ("AIV", steps)
+    closed_us = steps * (step_us + blocks * flag_us + LATENCY_US) + rounds * 4 * piece / BYTES_PER_US
+    assert took_us == pytest.approx(closed_us, rel=0.001)
