@@ -11,7 +11,7 @@ import pytest
 from acl_session import ok
 
 FP32, SUM, MAX = 4, 0, 2
-E_PARA, E_PTR, E_NOT_SUPPORT, E_RUNTIME = 1, 2, 5, 15
+E_PARA, E_PTR, E_MEMORY, E_NOT_SUPPORT, E_RUNTIME = 1, 2, 3, 5, 15
 UNSET = -1.0
 
 
@@ -168,3 +168,20 @@ def test_ranks_must_agree_on_their_configuration(s, sizes, wanted):
     join(0)
     other.join()
     assert codes == [wanted] * 2
+
+
+def test_a_refused_rank_leaves_no_trace(s):
+    s.lib, info = ctypes.CDLL("libhccl.so"), ctypes.create_string_buffer(4108)
+    assert s.c("HcclGetRootInfo", info) == 0
+    assert s.c("HcclCommInitRootInfo", 0, info, 0, byref(c_void_p())) == E_PARA
+    assert s.c("HcclCommInitRootInfo", 1, info, 0, byref(c_void_p())) == 0
+
+
+def test_a_communicator_that_does_not_fit_one_device_takes_nothing_from_the_others(s):
+    s.lib = ctypes.CDLL("libhccl.so")
+    ok(s.rt.set_device(1))
+    ok(s.rt.malloc(s.rt.get_mem_info(0)[0] - (100 << 20), 0))
+    ok(s.rt.set_device(0))
+    before = s.rt.get_mem_info(0)
+    assert s.c("HcclCommInitAll", 2, (ctypes.c_int32 * 2)(0, 1), (c_void_p * 2)()) == E_MEMORY
+    assert s.rt.get_mem_info(0) == before

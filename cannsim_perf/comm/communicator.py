@@ -18,6 +18,7 @@ from cannsim_perf.comm.selection import Choice, Selector
 from cannsim_perf.comm.settings import Settings
 from cannsim_perf.device.device import Usage
 from cannsim_perf.device.hazards import Accessor, Touch
+from cannsim_perf.device.memory import Block
 from cannsim_perf.device.spans import Spans
 from cannsim_perf.device.windows import CommContext, PeerWindow
 from cannsim_perf.dtypes import UINT8
@@ -57,11 +58,13 @@ class Group:
         self.name = name
         self._selector = Selector(runtime.chip, runtime.world.network.topology, self.devices, settings)
         self._stage_bytes = settings.buffer_mb << 20
+        self._stages: list[Block] = []
         try:
-            self._stages = [
-                runtime.devices[each].allocate(2 * self._stage_bytes, f"the buffer of {name}") for each in devices
-            ]
+            for each in devices:
+                self._stages.append(runtime.devices[each].allocate(2 * self._stage_bytes, f"the buffer of {name}"))
         except InputError as error:
+            for stage in self._stages:
+                runtime.devices[stage.device].release(stage)
             raise HcclError(HcclResult.E_MEMORY, str(error)) from None
         self._destroyed_by: dict[int, str] = {}
         self.kept: dict[type, Any] = {}  # What operators keep for each communicator.

@@ -96,7 +96,7 @@ def _group(state: AclState, devices: list[int], configs: list[tuple[Settings, st
 def _gather(state: AclState, key: object, size: int, rank: int, config: int) -> int:
     """Blocks until every rank's thread has called."""
     engine, device = state.runtime.world.engine, state.context().device
-    gathering = state.kept.setdefault(key, _Gathering(size, engine.event()))
+    gathering = state.kept.get(key) or _Gathering(size, engine.event())
     if gathering.size != size or not 0 <= rank < size or rank in gathering.devices:
         raise HcclError(
             HcclResult.E_PARA,
@@ -104,6 +104,7 @@ def _gather(state: AclState, key: object, size: int, rank: int, config: int) -> 
         )
     gathering.configs.append(_configured(state, config))
     gathering.devices[rank] = device
+    state.kept[key] = gathering
     if len(gathering.devices) == size:
         del state.kept[key]
         try:
