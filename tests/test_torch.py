@@ -217,3 +217,13 @@ def test_a_steered_kernel_takes_its_arguments_as_they_were_at_the_launch():
             scale(queued(), turns, out, config)
         config.factor = 0.0
         assert [out.mean().item() for out in outs] == [6, 10]
+
+
+def test_a_stream_can_be_entered_again_while_it_is_current():
+    with program():
+        side = torch.npu.Stream()
+        with side:
+            with side:
+                pass
+            assert torch.npu.current_stream() == side
+        assert torch.npu.current_stream() == torch.npu.default_stream()

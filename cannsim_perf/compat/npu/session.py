@@ -4,7 +4,7 @@ import os
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from cannsim_perf.device.memory import Block
@@ -56,6 +56,7 @@ class Session:
         self._devices: dict[Host, int] = {}
         self._defaults: dict[int, HostStream] = {}
         self._streams: dict[tuple[Host, int], HostStream] = {}
+        self._entered: dict[Host, list[AbstractContextManager[None]]] = {}
 
     @property
     def device(self) -> int:
@@ -83,6 +84,10 @@ class Session:
 
     def set_stream(self, stream: HostStream) -> None:
         self._streams[self.runtime.hosts.current, stream.queue.hardware.index] = stream
+
+    def entered_streams(self) -> list[AbstractContextManager[None]]:
+        """The thread's open `with` blocks. A stream cannot keep them, as blocks nest and threads share it."""
+        return self._entered.setdefault(self.runtime.hosts.current, [])
 
     def using(self, work: Work, memories: Sequence[Memory], device: int) -> Work:
         """The task keeps them alive, and they are not settled while its stream is busy, also after a replay."""

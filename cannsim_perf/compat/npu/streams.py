@@ -39,12 +39,13 @@ class Stream:
         return hash(self._stream)
 
     def __enter__(self) -> "Stream":
-        self._entered = stream(self)
-        self._entered.__enter__()
+        entered = stream(self)
+        entered.__enter__()
+        session.current().entered_streams().append(entered)
         return self
 
     def __exit__(self, *ending: Any) -> None:
-        self._entered.__exit__(*ending)
+        session.current().entered_streams().pop().__exit__(*ending)
 
     @property
     def device(self) -> torch.device:
