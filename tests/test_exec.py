@@ -256,3 +256,17 @@ with ThreadPoolExecutor(8) as pool:
 print([each.result() for each in as_completed(futures)])
 """
     assert len({cli("exec", "--no-plots", write("p.py", WORKER + program)).stdout for _ in range(3)}) == 1
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "class Mine(selectors.DefaultSelector): pass\nassert Mine().select(0) == []",
+        # As from Python 3.13.
+        "lock: threading.Lock | None = threading.Lock()\nassert isinstance(lock, threading.Lock)",
+    ],
+    ids=["a selector's subclass", "Lock as a class"],
+)
+def test_the_stand_ins_for_threads_act_as_the_library_does(cli, write, program):
+    done = cli("exec", "--no-plots", write("p.py", f"import selectors, threading\n{program}"))
+    assert done.returncode == 0, done.stderr

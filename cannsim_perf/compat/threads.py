@@ -15,9 +15,10 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import simpy
@@ -30,6 +31,11 @@ from cannsim_perf.runtime.hosts import Host
 
 _PS_PER_S = 10**12
 _SPINS_PER_TURN = 50
+_SELECTORS = {
+    selectors.DefaultSelector,
+    selectors.SelectSelector,
+    getattr(selectors, "PollSelector", selectors.SelectSelector),
+}
 
 
 class Lock:
@@ -97,12 +103,6 @@ class Threads:
         self._real_start, self._real_join = threading.Thread.start, threading.Thread.join
         self._real_is_alive, self._real_sleep = threading.Thread.is_alive, time.sleep
         self._real_fork: Any = getattr(os, "fork", None)
-        kinds = {
-            selectors.DefaultSelector,
-            selectors.SelectSelector,
-            getattr(selectors, "PollSelector", selectors.SelectSelector),
-        }
-        self._real_selects: dict[Any, Any] = {kind: kind.select for kind in kinds}
         self._process = os.getpid()
         self._spins = 0
         self._last_lock: Lock | None = None
@@ -127,18 +127,18 @@ class Threads:
         self.runtime.hosts.block(engine.alarm(int(min(due_ps, most_ps))), None)
         self._spins, self._last_lock = state
 
-    def _select(self, selector: Any, timeout: float | None = None) -> Any:
+    def _select(self, real_select: Callable[[float | None], Any], timeout: float | None) -> Any:
         """Waiting for files, as asyncio and process pools do, must not keep the turn while others could run."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while self.running() is not None and self._started:
             self._give_way(math.inf)
-            ready = self._real_selects[type(selector)](selector, 0)
+            ready = real_select(0)
             if ready or time.monotonic() >= deadline:
                 return ready
             if self.runtime.hosts.idle:
                 break
         left = None if timeout is None else max(0, deadline - time.monotonic())
-        return self._real_selects[type(selector)](selector, left)
+        return real_select(left)
 
     def _fork(self) -> int:
         self.runtime.world.warnings["the program starts child processes, which are not simulated"] = None
@@ -162,8 +162,16 @@ class Threads:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        def new_lock() -> Lock:
-            return Lock(self)
+        threads = self
+
+        class OwnLock(Lock):
+            """A class, as `threading.Lock` is from Python 3.13, so that annotations and isinstance can name it."""
+
+            def __init__(self) -> None:
+                super().__init__(threads)
+
+        def in_turns(real: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda selector, timeout=None: self._select(partial(real, selector), timeout)
 
         def now_s() -> float:
             return self.runtime.world.engine.now_ps / _PS_PER_S if self.running() else time.monotonic()
@@ -173,7 +181,7 @@ class Threads:
             for owner, attributes in (
                 (
                     threading,
-                    {"Lock": new_lock, "_allocate_lock": new_lock, "RLock": private[0]._PyRLock, "_time": now_s},
+                    {"Lock": OwnLock, "_allocate_lock": OwnLock, "RLock": private[0]._PyRLock, "_time": now_s},
                 ),
                 (queue, {"SimpleQueue": private[1]._PySimpleQueue, "time": now_s}),
                 (time, {"sleep": self._sleep}),
@@ -187,8 +195,8 @@ class Threads:
                 ),
             ):
                 stack.enter_context(patched(owner, **attributes))
-            for kind in self._real_selects:
-                stack.enter_context(patched(kind, select=lambda *args, **kwargs: self._select(*args, **kwargs)))
+            for kind in _SELECTORS:
+                stack.enter_context(patched(kind, select=in_turns(kind.select)))
             if self._real_fork is not None:
                 stack.enter_context(patched(os, fork=self._fork))
             # Logging from two threads should not order them, and so hide a race.
