@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from cannsim_perf.dtypes import Shape
 from cannsim_perf.errors import caller_site
-from cannsim_perf.machine import Buffer, Machine, Stream, region_of
+from cannsim_perf.machine import Buffer, Machine, Stream
+from cannsim_perf.machine import _region_of as region_of
 from cannsim_perf.ops.atb_runner import AtbError, RepeatRunner, Status
 from cannsim_perf.ops.launch import Call, Layout
 from cannsim_perf.ops.operator import ArgumentError

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from cannsim_perf.report import files
 from cannsim_perf.result import Result
 from cannsim_perf.runtime import graphs, launches
 from cannsim_perf.runtime.buffers import Region
-from cannsim_perf.runtime.codes import AclError, Code
+from cannsim_perf.runtime.codes import AclError
 from cannsim_perf.runtime.core import Runtime
 from cannsim_perf.runtime.pypto_kernels import launchable
 from cannsim_perf.runtime.streams import HostEvent, HostStream
@@ -34,13 +35,8 @@ from hwmodels.chipfile import load_chip
 from hwmodels.topology import read_topology
 from hwmodels.yamlfile import Document
 
-MAX_DEVICES = 4096
-
-
-def _timeout_ps(timeout_us: float | None) -> int | None:
-    if timeout_us is not None and not 0 <= timeout_us < math.inf:
-        raise caller_error(f"found a timeout of {timeout_us} us, needs a finite time of zero or more, or None")
-    return None if timeout_us is None else round(timeout_us * PS_PER_US)
+_MAX_DEVICES = 4096
+_MAX_AXES = 32  # What every version of NumPy can hold.
 
 
 class Buffer:
@@ -63,7 +59,8 @@ class Buffer:
         return self._region.dtype
 
     def __getitem__(self, rows: slice) -> "Buffer":
-        if not (isinstance(rows, slice) and rows.step in (None, 1) and self.shape):
+        plain = isinstance(rows, slice) and all(isinstance(end, Integral | None) for end in (rows.start, rows.stop))
+        if not (plain and rows.step in (None, 1) and self.shape):
             raise caller_error(f"found the index {rows!r}, needs a slice of the first axis, without a step")
         chosen, rest = range(self.shape[0])[rows], self.shape[1:]
         skip = chosen.start * math.prod(rest) * self.dtype.itemsize
@@ -79,7 +76,12 @@ class Buffer:
 
     def write(self, values: Any) -> None:
         """Set its contents now, in no time, with NumPy's broadcasting."""
-        self._region.array()[...] = values
+        if values is None or isinstance(values, Buffer):  # NumPy would make None a NaN.
+            raise caller_error(f"cannot write {values!r} to {self}: needs an array or a number")
+        try:
+            self._region.array()[...] = values
+        except (TypeError, ValueError, OverflowError) as error:
+            raise caller_error(f"cannot write these values to {self}: {error}") from None
         self._runtime.host_access(self._region, True, f"write() at {caller_site()}")
         if self._region.on_device:
             block = self._region.block
@@ -107,7 +109,7 @@ class Event:
 
     def elapsed_us(self, end: "Event") -> float:
         """From this event to `end`. Both must have been reached."""
-        return (end._event.time_ps() - self._event.time_ps()) / PS_PER_US
+        return (_event_of(self._runtime, end).time_ps() - self._event.time_ps()) / PS_PER_US
 
 
 class Graph:
@@ -138,9 +140,8 @@ class Stream:
         self._runtime.copy(self._hardware.index, *_matching(self._runtime, dst, src), caller_site(), self._stream)
 
     def memset(self, dst: Buffer, byte: int = 0) -> None:
-        if not (isinstance(byte, int | np.integer) and 0 <= byte < 256):
-            raise caller_error(f"found the byte {byte!r}, needs an integer from 0 to 255")
-        self._runtime.memset(self._hardware.index, region_of(self._runtime, dst), byte, caller_site(), self._stream)
+        byte = _integer("byte", byte, 0, 255)
+        self._runtime.memset(self._hardware.index, _region_of(self._runtime, dst), byte, caller_site(), self._stream)
 
     def launch(
         self, kernel: Any, /, *tensors: Buffer | Communicator, blocks: int | None = None, **scalars: Any
@@ -154,7 +155,7 @@ class Stream:
         ]
         if isinstance(kernel, ScheduledKernel):
             arguments = launches.bound(kernel, regions, scalars)
-            options = LaunchOptions(1 if blocks is None else blocks)
+            options = LaunchOptions(1 if blocks is None else _integer("blocks", blocks, 1, launches.MAX_BLOCKS))
             work = launches.scheduled_work(self._hardware, kernel.name, kernel, lambda: arguments, options)
         elif not isinstance(kernel, JitKernel):
             raise caller_error(
@@ -168,8 +169,7 @@ class Stream:
 
     def op(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], /, **attributes: Any) -> None:
         """An operator of the library. As in a framework, the host pays for both of its phases."""
-        if isinstance(inputs, Buffer) or isinstance(outputs, Buffer):
-            raise caller_error("op needs a list of inputs and a list of outputs")
+        _check_call("op", name, inputs, outputs)
         runtime, regions = self._runtime, self._on_device([*inputs, *outputs])
         layouts = [Layout.of(region) for region in regions]
         if name in distributed.NAMES:
@@ -192,6 +192,7 @@ class Stream:
         **attributes: Any,
     ) -> None:
         """This device's call of a collective. Every device of the communicator must make the same one."""
+        _check_call("collective", name, inputs, outputs)
         (group, rank), given = self._group(communicator), (self._on_device(inputs), self._on_device(outputs))
         try:
             kind = canonical(name, distributed.NAMES)
@@ -213,7 +214,7 @@ class Stream:
         return Region(group.context(rank), 0, (), UINT8)
 
     def _on_device(self, tensors: Sequence[Any]) -> list[Region]:
-        regions = [region_of(self._runtime, each) for each in tensors]
+        regions = [_region_of(self._runtime, each) for each in tensors]
         for region in regions:
             if not region.on_device or region.block.device != self._hardware.index:
                 raise caller_error(f"{region.block.name} is not in the memory of device {self._hardware.index}")
@@ -224,9 +225,7 @@ class Stream:
 
     def wait(self, event: Event) -> None:
         """Hold this stream's later tasks until the event. The host goes on."""
-        if not isinstance(event, Event):
-            raise caller_error(f"found {type(event).__name__}, needs an Event from Stream.record")
-        self._stream.wait(event._event)
+        self._stream.wait(_event_of(self._runtime, event))
 
     def synchronize(self, timeout_us: float | None = None) -> None:
         self._stream.synchronize(_timeout_ps(timeout_us))
@@ -251,6 +250,8 @@ class Stream:
 
     def replay(self, graph: Graph) -> None:
         """Run the captured tasks on their buffers' current contents, for the host's cost of one launch."""
+        if not isinstance(graph, Graph) or graph._graph.origin.hardware.world is not self._runtime.world:
+            raise caller_error(f"found {type(graph).__name__}, needs a Graph of this machine, from Stream.capture")
         self._stream.replay(graph._graph)
 
 
@@ -268,11 +269,10 @@ class Machine:
         full: bool = False,
         topology: str | os.PathLike[str] | dict[str, Any] | None = None,
     ) -> None:
-        if devices not in range(1, MAX_DEVICES + 1):
-            raise caller_error(f"found {devices!r} devices, needs 1 to {MAX_DEVICES}")
-        for name, value in {"dual_dst": dual_dst, "unit_flag": unit_flag, "data": data, "full": full}.items():
-            if value not in (True, False):
-                raise caller_error(f"found {value!r} for {name}, needs True or False")
+        if not isinstance(chip, str | os.PathLike | Chip):
+            raise caller_error(f"found {chip!r} for chip, needs a name, a path or a Chip")
+        devices = _integer("devices", devices, 1, _MAX_DEVICES)
+        _check_flags(dual_dst=dual_dst, unit_flag=unit_flag, data=data, full=full)
         self.chip = chip if isinstance(chip, Chip) else load_chip(chip)
         given = os.fspath(topology) if isinstance(topology, os.PathLike) else topology
         links = (
@@ -291,28 +291,35 @@ class Machine:
         self, shape: int | Sequence[int], dtype: Any, *, place: str = "device", device: int = 0, name: str = ""
     ) -> Buffer:
         """Poisoned memory. `place` is "device", "pinned" or "host" (pageable)."""
-        sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
-        if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
-            raise caller_error(f"found the shape {shape!r}, needs whole numbers of zero or more")
+        sizes = whole_numbers([shape] if isinstance(shape, Integral) else shape)
+        if sizes is None or len(sizes) > _MAX_AXES:
+            raise caller_error(f"found the shape {shape!r}, needs at most {_MAX_AXES} whole numbers of zero or more")
         if place not in ("device", "pinned", "host"):
             raise caller_error(f"found the place {place!r}, needs 'device', 'pinned' or 'host'")
-        runtime, sizes, dtype = self._runtime, tuple(map(int, sizes)), parse_dtype(dtype)
+        _check_texts(name=name)
+        runtime, device, dtype = self._runtime, self._device(device), parse_dtype(dtype)
         nbytes, name = math.prod(sizes) * dtype.itemsize, name or f"the buffer from {caller_site()}"
         runtime.spend("malloc", "host.malloc_us")
         if place == "device":
-            address = runtime.memory.malloc(self._device(device), nbytes, name)
+            address = runtime.memory.malloc(device, nbytes, name)
         else:
             address = runtime.memory.malloc_host(nbytes, name, place)
         return Buffer(runtime, Region(runtime.memory.block_at(address), 0, sizes, dtype), address)
 
     def tensor(self, array: Any, *, place: str = "device", device: int = 0, name: str = "") -> Buffer:
         """A buffer that holds a NumPy array from the start, with no copy to time."""
-        array = np.asarray(array)
+        if isinstance(array, Buffer):
+            raise caller_error(f"found {array}, needs an array; Machine.copy copies between buffers")
+        try:
+            array = np.asarray(array)
+        except (TypeError, ValueError) as error:
+            raise caller_error(f"cannot make an array of this {type(array).__name__}: {error}") from None
         buffer = self.empty(array.shape, array.dtype, place=place, device=device, name=name)
         buffer.write(array)
         return buffer
 
     def stream(self, name: str = "", *, device: int = 0) -> Stream:
+        _check_texts(name=name)
         runtime = self._runtime
         return Stream(runtime, runtime.stream(self._device(device), name or runtime.new_name("stream")))
 
@@ -326,12 +333,11 @@ class Machine:
         hccl_deterministic: bool = False,
     ) -> Communicator:
         """Of all devices by default. The keywords are HCCL's settings, as in a scenario's options."""
-        if hccl_buffsize not in range(1, MAX_BUFFER_MB + 1):
-            raise caller_error(
-                f"found {hccl_buffsize!r} for hccl_buffsize, needs a whole number of MB from 1 to {MAX_BUFFER_MB}"
-            )
-        runtime, mode = self._runtime, expansion_mode and parse_mode(expansion_mode)
-        settings = Settings(mode, hccl_buffsize, parse_algorithms(hccl_algo), hccl_deterministic)
+        buffer_mb = _integer("hccl_buffsize", hccl_buffsize, 1, MAX_BUFFER_MB)
+        _check_texts(expansion_mode="" if expansion_mode is None else expansion_mode, hccl_algo=hccl_algo)
+        _check_flags(hccl_deterministic=hccl_deterministic)
+        runtime, mode = self._runtime, parse_mode(expansion_mode) if expansion_mode else None
+        settings = Settings(mode, buffer_mb, parse_algorithms(hccl_algo), hccl_deterministic)
         members = range(len(runtime.devices)) if devices is None else whole_numbers(devices)
         if members is None:
             raise caller_error(f"found {devices!r} for the devices, needs a list of their numbers")
@@ -348,6 +354,10 @@ class Machine:
 
     def result(self, name: str = "machine", *, out: str | os.PathLike[str] | None = None, plots: bool = True) -> Result:
         """Let the streams finish, and report on all that has run. Files are written only if `out` is given."""
+        _check_texts(name=name)
+        _check_flags(plots=plots)
+        if not isinstance(out, str | os.PathLike | None):
+            raise caller_error(f"found {out!r} for out, needs the path of a folder, or None")
         self._runtime.finish()
         result = self._runtime.result(name)
         if out is not None:
@@ -355,19 +365,55 @@ class Machine:
         return result
 
     def _device(self, device: int) -> int:
-        if device not in range(len(self._runtime.devices)):
-            raise AclError(Code.INVALID_DEVICEID, f"no device {device!r}; there are {len(self._runtime.devices)}")
-        return device
+        return _integer("device", device, 0, len(self._runtime.devices) - 1)
 
 
-def region_of(runtime: Runtime, buffer: object) -> Region:
+def _integer(name: str, given: object, least: int, most: int) -> int:
+    if isinstance(given, bool) or not (isinstance(given, Integral) and least <= int(given) <= most):
+        raise caller_error(f"found {given!r} for {name}, needs an integer from {least} to {most}")
+    return int(given)
+
+
+def _timeout_ps(timeout_us: object) -> int | None:
+    if timeout_us is None:
+        return None
+    if not (isinstance(timeout_us, Real) and 0 <= (timeout_ps := float(timeout_us) * PS_PER_US) < math.inf):
+        raise caller_error(f"found a timeout of {timeout_us!r} us, needs a finite time of zero or more, or None")
+    return round(timeout_ps)
+
+
+def _check_flags(**flags: object) -> None:
+    for name, given in flags.items():
+        if not (isinstance(given, int | np.integer | np.bool_) and given in (True, False)):
+            raise caller_error(f"found {given!r} for {name}, needs True or False")
+
+
+def _check_texts(**texts: object) -> None:
+    for name, given in texts.items():
+        if not isinstance(given, str):
+            raise caller_error(f"found {given!r} for {name}, needs a string")
+
+
+def _check_call(method: str, name: object, inputs: object, outputs: object) -> None:
+    _check_texts(name=name)
+    if not (isinstance(inputs, Sequence) and isinstance(outputs, Sequence)):
+        raise caller_error(f"{method} needs a list of inputs and a list of outputs")
+
+
+def _event_of(runtime: Runtime, event: object) -> HostEvent:
+    if not isinstance(event, Event) or event._runtime is not runtime:
+        raise caller_error(f"found {type(event).__name__}, needs an Event of this machine, from Stream.record")
+    return event._event
+
+
+def _region_of(runtime: Runtime, buffer: object) -> Region:
     if not isinstance(buffer, Buffer) or buffer._runtime is not runtime:
         raise caller_error(f"found {type(buffer).__name__}, needs a Buffer of this machine")
     return buffer._region
 
 
 def _matching(runtime: Runtime, dst: Buffer, src: Buffer) -> tuple[Region, Region]:
-    out, source = region_of(runtime, dst), region_of(runtime, src)
+    out, source = _region_of(runtime, dst), _region_of(runtime, src)
     if (out.shape, out.dtype) != (source.shape, source.dtype):
         raise caller_error(f"cannot copy {src} to {dst}: their shapes and dtypes must be equal")
     return out, source

@@ -1,5 +1,8 @@
 """Streams in the Python API, against closed forms."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness import CHIPS
@@ -143,6 +146,67 @@ def test_wrong_arguments_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def foreign_graph():
+    with Machine().stream().capture() as graph:
+        return graph
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m, s, x: Machine(None), "None for chip"),
+        (lambda m, s, x: Machine(devices=2.0), "2.0 for devices, needs an integer from 1 to 4096"),
+        (lambda m, s, x: Machine(data=np.zeros(3)), "for data, needs True or False"),
+        (lambda m, s, x: m.empty("", "fp32"), "the shape ''"),
+        (lambda m, s, x: m.empty((1,) * 70, "fp32"), "at most 32 whole numbers"),
+        (lambda m, s, x: m.empty(4, "fp32", device=2), "2 for device, needs an integer from 0 to 1"),
+        (lambda m, s, x: m.tensor([[1], [1, 2]]), "cannot make an array of this list"),
+        (lambda m, s, x: m.tensor(x), "Machine.copy copies between buffers"),
+        (lambda m, s, x: m.stream(1), "1 for name, needs a string"),
+        (lambda m, s, x: m.stream(device=1.0), "1.0 for device"),
+        (lambda m, s, x: m.communicator(expansion_mode=3), "3 for expansion_mode"),
+        (lambda m, s, x: m.communicator(hccl_buffsize=2.0), "2.0 for hccl_buffsize"),
+        (lambda m, s, x: m.communicator(hccl_deterministic="false"), "'false' for hccl_deterministic"),
+        (lambda m, s, x: m.communicator(np.array(1)), "needs a list of their numbers"),
+        (lambda m, s, x: m.synchronize("1"), "a timeout of '1' us"),
+        (lambda m, s, x: m.synchronize(1e305), "needs a finite time"),
+        (lambda m, s, x: m.result(out=5), "5 for out"),
+        (lambda m, s, x: x.write([1, 2]), "cannot write these values"),
+        (lambda m, s, x: x.write(None), "cannot write None"),
+        (lambda m, s, x: x[1.0:], "needs a slice of the first axis"),
+        (lambda m, s, x: s.memset(x, 256), "256 for byte"),
+        (lambda m, s, x: s.launch(sleep, duration_us=1, blocks=0), "0 for blocks"),
+        (lambda m, s, x: s.op(double, [x], [x]), "for name, needs a string"),
+        (lambda m, s, x: s.op("softmax", None, [x]), "op needs a list of inputs"),
+        (lambda m, s, x: s.collective("all_reduce", m.communicator(), x, x), "collective needs a list of inputs"),
+        (lambda m, s, x: s.collective("broadcast", m.communicator(), [x], [x], root=np.arange(2)), "one of the ranks"),
+        (lambda m, s, x: s.wait(Machine().stream().record()), "an Event of this machine"),
+        (lambda m, s, x: s.record().elapsed_us(3), "an Event of this machine"),
+        (lambda m, s, x: s.replay(None), "a Graph of this machine"),
+        (lambda m, s, x: s.replay(foreign_graph()), "a Graph of this machine"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused_at_the_callers_line(call, message):
+    m = Machine(devices=2)
+    with pytest.raises(InputError, match=rf"test_machine\.py:\d+: .*{re.escape(message)}"):
+        call(m, m.stream(), m.empty(4, "fp32"))
+
+
+def test_numpy_values_serve_as_arguments():
+    m = Machine(devices=np.int64(2), data=np.True_)
+    x, stream = m.empty(np.array([2, 3]), np.uint8, device=np.int8(1)), m.stream(device=1)
+    stream.memset(x[np.int64(1) :], np.int8(3))
+    stream.synchronize(np.float32(1000))
+    assert x[1:].numpy().tolist() == [[3, 3, 3]]
+
+
+def test_the_manual_names_every_public_member():
+    manual, m = (Path(__file__).parents[1] / "docs/python-api.md").read_text(encoding="utf-8"), Machine()
+    objects = [m, m.empty(1, "fp32"), m.stream(), m.stream().record(), m.communicator(), foreign_graph()]
+    members = {name for each in objects for name in dir(each) if not name.startswith("_")}
+    assert {name for name in members if not re.search(rf"[`.]{name}\b", manual)} == set()
 
 
 def test_every_task_is_linked_to_the_call_that_submitted_it():

@@ -12,8 +12,6 @@ from cannsim_perf.dtypes import Shape
 from cannsim_perf.errors import InputError, suggest
 from cannsim_perf.runtime.buffers import Region
 
-_LISTS = (list, tuple, range, np.ndarray)
-
 
 def call_on(
     kind: str,
@@ -27,7 +25,7 @@ def call_on(
     rank, size = devices.index(device), len(devices)
     end = "peer" if kind in POINT_TO_POINT else "root" if kind in ROOTED else None
     known = ["algorithm", *["reduce"] * (kind in REDUCING), *["counts"] * kind.endswith("_v"), *[end] * bool(end)]
-    for key in attributes.keys() - set(known):
+    for key in sorted(attributes.keys() - set(known)):
         raise InputError(f"{kind} has no attribute '{key}'; {suggest(key, map(str, known))}")
     wanted = (int(kind not in ("recv", "barrier")), int(kind not in ("send", "barrier")))
     if (len(inputs), len(outputs)) != wanted:
@@ -47,14 +45,14 @@ def call_on(
             raise InputError(f"{kind}'s reduce is {attributes['reduce']!r}, needs one of {', '.join(REDUCTIONS)}")
     if end is not None:
         given = attributes.get(end, None if end == "peer" else devices[0])
-        if isinstance(given, bool) or given not in devices:
+        if isinstance(given, bool) or _is_list(given) or given not in devices:
             raise InputError(f"{kind}'s {end} is {given!r}, needs one of the ranks {list(devices[:16])}")
         call = call._replace(root=devices.index(given))
 
     count = math.prod(main.shape)
     if kind == "all_to_all_v":
-        rows = attributes.get("counts")
-        table = [_counts(kind, row, size) for row in rows] if isinstance(rows, _LISTS) and len(rows) == size else None
+        rows: Any = attributes.get("counts")
+        table = [_counts(kind, row, size) for row in rows] if _is_list(rows) and len(rows) == size else None
         if table is None:
             raise InputError(f"{kind}'s counts is {rows!r}, needs for each of {size} senders a list for the receivers")
         call = call._replace(counts=table[rank], recv_counts=tuple(row[rank] for row in table))
@@ -87,11 +85,13 @@ def call_on(
 
 def whole_numbers(given: Any) -> Shape | None:
     """None unless `given` lists integers of zero or more."""
-    if isinstance(given, _LISTS) and all(
-        isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 0 for n in given
-    ):
+    if _is_list(given) and all(isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 0 for n in given):
         return tuple(map(int, given))
     return None
+
+
+def _is_list(given: object) -> bool:
+    return isinstance(given, list | tuple | range) or (isinstance(given, np.ndarray) and given.ndim > 0)
 
 
 def _counts(kind: str, given: Any, size: int) -> Shape:
