@@ -16,7 +16,7 @@ _AIV_BLOCK_BYTES = 32 << 10
 
 
 def aiv_blocks(chip: Chip, call: Call, ranks: int) -> int:
-    """One for each peer. The 910C has up to four for AlltoAllV, and the other chips more for a large message."""
+    """One for each peer, or more for a large message. Most of the 910C's kernels ignore the size."""
     most = min(MAX_AIV_BLOCKS, core_count(chip, CoreKind.AI_VECTOR_CORE))
     if chip.family == "a3" and call.algorithm == "auto" and call.kind not in ("all_to_all", "broadcast"):
         return min(most, ranks * (max(1, min(4, most // ranks)) if call.kind == "all_to_all_v" else 1))

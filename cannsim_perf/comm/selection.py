@@ -85,7 +85,7 @@ class Selector:
                 return "cannot work in place"
             if mode == "CCU_MS" and ("950PR" in self._chip.soc_name or not self._one_server):
                 return "needs one server of 950DT"
-            if mode == "CCU_SCHED" and kind == "all_reduce" and 8 * n > 8 * MIB * p * p:
+            if mode == "CCU_SCHED" and kind == "all_reduce" and n > MIB * p * p:
                 return f"{n} bytes are above its limit of {MIB * p * p}"
         if mode == "AIV":
             if self._settings.deterministic:

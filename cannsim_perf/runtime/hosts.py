@@ -52,9 +52,8 @@ class Hosts:
         self._engine = world.engine
         self.main = self.current = Host("main", 0)
         self.turning = False  # The event loop is running, and with it perhaps a kernel's Python.
-        self.unmatched_calls: list[
-            Callable[[], list[str]]
-        ] = []  # Of each communicator: the likeliest cause of a stall.
+        # Of each communicator. They are the likeliest cause of a stall, so its report begins with them.
+        self.unmatched_calls: list[Callable[[], list[str]]] = []
         self._all = [self.main]
         self._runnable: deque[Host] = deque()
         self._engine.blockers[self._waits] = None

@@ -44,7 +44,7 @@ def _prepare(
     except InputError as error:
         raise AclError(Code.ACLNN_PARAM_INVALID, str(error)) from None
     state.spend("host.aclnn_prepare_us")
-    function = state.calling[state.runtime.hosts.current].removesuffix("GetWorkspaceSize")
+    function = state.function.removesuffix("GetWorkspaceSize")
     copies = [replace(each) for each in tensors.values()]
     return needed, state.add(Executor(function, call, copies, needed))
 
@@ -119,7 +119,7 @@ def _device_region(state: AclState, address: int, nbytes: int, device: int, name
 @export("aclnnSoftmax", "ptr uint64 ptr ptr")
 def execute(state: AclState, workspace: int, workspace_bytes: int, handle: int, stream: int) -> None:
     executor = _executor(state, handle)
-    if state.calling[state.runtime.hosts.current] != executor.function:  # As on hardware, the executor decides.
+    if state.function != executor.function:  # As on hardware, the executor decides.
         state.runtime.world.warnings[f"{state.what()} runs an executor of {executor.function}"] = None
     if workspace_bytes < executor.workspace_bytes:
         raise AclError(

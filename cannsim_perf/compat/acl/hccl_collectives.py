@@ -51,9 +51,8 @@ def _submit(state: AclState, handle: int, stream: int, call: Call, source: int, 
         if on.queue.hardware.index != device or (region and not (region.on_device and region.block.device == device)):
             raise HcclError(HcclResult.E_PARA, f"rank {rank} needs its stream and its buffers on device {device}")
         regions.append(region)
-    on.submit(
-        group.work(rank, state.calling[state.runtime.hosts.current], call, regions[0], regions[1])[0], state.site()
-    )
+    work, _ = group.work(rank, state.function, call, regions[0], regions[1])
+    on.submit(work, state.site())
 
 
 @export_hccl("HcclAllReduce", "ptr ptr uint64 int int ptr ptr")

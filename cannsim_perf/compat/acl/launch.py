@@ -52,9 +52,8 @@ def _options(state: AclState, blocks: int, config: int) -> LaunchOptions:
             options = replace(options, ub_bytes=value or None)
         elif attribute in _NOT_MODELLED:
             if value:
-                state.runtime.ledger.notes[f"the launch attribute for {_NOT_MODELLED[attribute]} is not modelled"] = (
-                    None
-                )
+                note = f"the launch attribute for {_NOT_MODELLED[attribute]} is not modelled"
+                state.runtime.ledger.notes[note] = None
         else:
             raise AclError(Code.PARAM_INVALID, f"no launch attribute {attribute} has the value {value}")
     return options

@@ -59,15 +59,20 @@ class AclState:
             self._threads[host] = ThreadState()
         return self._threads[host]
 
+    @property
+    def function(self) -> str:
+        """The name of the C function that this thread is in."""
+        return self.calling[self.runtime.hosts.current]
+
     def site(self) -> str:
         return call_path()
 
     def what(self) -> str:
         """The call under way, for the hazard checker."""
-        return f"{self.calling[self.runtime.hosts.current]} at {self.site()}"
+        return f"{self.function} at {self.site()}"
 
     def spend(self, figure: str = "host.call_us") -> None:
-        self.runtime.spend(self.calling[self.runtime.hosts.current], figure)
+        self.runtime.spend(self.function, figure)
 
     def add(self, thing: object, handle: int = 0) -> int:
         if not handle:
