@@ -152,7 +152,7 @@ class _Reader:
     def _mapping(self, data: Any, at: KeyPath, keys: tuple[str, ...]) -> None:
         if not isinstance(data, dict):
             raise self.document.error(at, f"found {data!r}, needs a mapping")
-        for key in data.keys() - set(keys):
+        for key in sorted(data.keys() - set(keys)):
             raise self.document.error((*at, key), f"unknown key; {suggest(key, keys)}")
 
     def _list(self, data: Any, at: KeyPath) -> list[Any]:

@@ -93,6 +93,7 @@ def test_tables_as_people_save_them(write, tmp_path, raw):
         ("910B2,gelu,8x8,int8,,cold,1", "is int8, needs fp32"),
         ("910B2,softmax,8x8,fp16,dims=0,cold,1", "did you mean 'dim'"),
         ('910B2,relu,"1,024x4,096",fp16,,cold,1', "shapes: found '1,024x4,096'"),
+        ("910B2,softmax,8x8,fp16,dim=?,cold,1", "with: found 'dim=?'"),
         ("910B2,add,8x8;3,fp16,,cold,1", "do not suit add"),
     ],
 )

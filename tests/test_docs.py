@@ -1,6 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,11 +25,27 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_run(page, write):
-    with as_modules(pypto.modules()):
-        for code in blocks(page, "python"):
-            exec(compile(code, write("example.py", code), "exec"), {"__name__": "example"})
+def examples(page):
+    found = re.findall(r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    return [] if page.name == "README.md" else found  # .ci/run has the README's.
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples_run(page, write, tmp_path):
+    """A block that starts with a file's name is that file. Commands run when all are written."""
+    (tmp_path / "scenarios").symlink_to(ROOT / "scenarios")
+    for language, code in examples(page):
+        if named := re.match(r"# (\w+\.\w+)\n", code):
+            write(named[1], code)
+        elif language == "python":
+            with as_modules(pypto.modules()):
+                exec(compile(code, write("example.py", code), "exec"), {"__name__": "example"})
+    script = f'cannsim-perf() {{ "{sys.executable}" -m cannsim_perf "$@"; }}\n' + "".join(blocks(page, "sh"))
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    if page.name == "tutorial.md":
+        assert done.stdout.index("launch-bound") < done.stdout.index("Wrote") and "--set tile=" in done.stdout
+        assert re.search(r"dual-dst pairs +0 +[1-9]", done.stdout)
 
 
 def test_the_example_scenario_runs_the_example_kernel(write):
@@ -50,8 +68,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_ci_runs_the_readmes_test_command():
-    assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci/run").read_text()
+def test_ci_runs_both_of_the_readmes_commands():
+    assert [each.strip() in (ROOT / ".ci/run").read_text() for each in blocks(ROOT / "README.md", "sh")] == [True, True]
 
 
 def test_the_manual_names_the_whole_public_surface():

@@ -99,7 +99,7 @@ WORKLOADS = [
     ("950PR", op("matmul", *SQUARES, "int8", "int32")),
     ("950PR", op("matmul", *SQUARES, "fp32", hf32=True)),
     ("950PR", op("matmul", [*SQUARES[0], (72,)], SQUARES[1], "fp32", split_k=1)),
-    ("910B2", op("matmul", [(2048, 64), (64, 2048), (2048,)], (2048, 2048), tile_n=512, tile_m=64)),
+    ("910B2", op("matmul", [(2048, 64), (64, 2048), (2048,)], (2048, 2048), tile_n=256, tile_m=64)),
     ("950PR", op("softmax", [(64, 1000)], (64, 1000))),
     ("910B2", op("matmul", [(16, 16384), (16, 16384)], (16, 16), b_trans=True, split_k=2)),
     ("910B2", op("div", [(500, 37), (500, 1)], (500, 37))),
@@ -107,7 +107,7 @@ WORKLOADS = [
     ("910C", scenario("moe/round_trip", ranks=2, bs=8)),
     *(("910C", all_reduce(4, 1 << 20, mode)) for mode in ("HOST", "AI_CPU", "AIV")),
     ("910C", all_reduce(2, 1 << 24, "AI_CPU", algorithm="mesh_one_shot")),
-    ("910C", all_reduce(17, 1 << 20, "HOST", [0, 16])),
+    ("910C", all_reduce(17, 1 << 24, "AI_CPU", [0, 16])),
     ("910B2", all_reduce(9, 1 << 20, "HOST", [0, 8])),
     ("950DT", all_reduce(2, 1 << 20, "CCU_SCHED", calls=9, algorithm="mesh_one_shot")),
 ]

@@ -262,7 +262,7 @@ def mutations(draw, text):
 
 
 def is_quick(text):
-    return not re.search(r"(ranks|repeat|m): (1000|1024|64KiB)|\[(n|count|1000|1024|64KiB), ", text)
+    return not re.search(r"(ranks|repeat|m): (count|n|1000|1024|64KiB)\b|\[(n|count|1000|1024|64KiB), ", text)
 
 
 @settings(max_examples=settings().max_examples * 5)

@@ -332,3 +332,10 @@ def test_notes_on_unknown_arguments_have_a_fixed_order():
         return x
 
     assert [note.split("'")[2] for note in check(copied, X, X).image.notes] == list("abcdefgh")
+
+
+def test_operands_that_are_too_short_are_refused():
+    with pytest.raises(InputError, match="needs at least its index's"):
+        check(lambda x, at: p.scatter(x, 0, at, x[:1]), X, X, np.zeros((2, X.shape[1]), np.int64))
+    with pytest.raises(InputError, match="needs equal shapes"):
+        check(lambda x: p.interleave(x, x[:, :4]), (X, X), X)

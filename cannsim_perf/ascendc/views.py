@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 from cannsim_perf.ascendc.context import on_core
@@ -139,7 +140,7 @@ def alloc(memory: str, shape: Sequence[int] | int, dtype: Any, address: int | No
     strides, nbytes = tile_layout(slot, sizes or (1,), dtype)
     alignment = _FRACTAL_BYTES if slot in (L0A, L0B, L0C) else BLOCK_BYTES
     start = round_up(unit.tops[name], alignment) if address is None else address
-    if start < 0 or start % alignment:
+    if not isinstance(start, Integral) or start < 0 or start % alignment:
         raise caller_error(f"found the address {start}, needs a multiple of {alignment} in {name}")
     capacity = (name == "UB" and unit.launch.options.ub_bytes) or buffer_bytes(unit.chip, name)
     if start + nbytes > capacity:

@@ -185,6 +185,8 @@ def deinterleave(input: Tensor, other: Tensor | None = None) -> tuple[Tensor, Te
 
 @lifted()
 def interleave(input: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    if input.shape != other.shape:
+        raise caller_error(f"interleave found {list(input.shape)} and {list(other.shape)}, needs equal shapes")
     last, size = len(input.shape) - 1, input.shape[-1]
     places = layouts.positions(2 * size)
     sources = operation("bitwise_right_shift", places, 1) + operation("bitwise_and", places, 1) * size

@@ -51,6 +51,8 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Any, *, reduce: str | N
         raise caller_error(f"found the reduce {reduce!r}, needs 'add', 'multiply' or None")
     if isinstance(src, Tensor) and src.dtype is not input.dtype:
         raise caller_error(f"scatter found {input.dtype} and {src.dtype}, needs equal dtypes")
+    if isinstance(src, Tensor) and (len(src.shape) != len(index.shape) or np.less(src.shape, index.shape).any()):
+        raise caller_error(f"scatter found a src of {list(src.shape)}, needs at least its index's {list(index.shape)}")
     source = layouts.resized(src, index.shape) if isinstance(src, Tensor) else scalar_of(src, input.dtype)
     part = _beside(input, index, axis)
     changed = f.along(axis, "scatter", [part, index, source], part.shape, input.dtype, axis=axis, reduce=reduce)

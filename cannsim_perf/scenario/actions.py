@@ -136,7 +136,7 @@ class Planner:
     def _copy(self, step: Step, op: str, rank: int, regions: Sequence[Region]) -> Planned:
         if (len(step.inputs), len(step.outputs)) != (op == "memcpy", 1):
             raise step.at.error(f"{op} needs {'one' if op == 'memcpy' else 'no'} `in` tensor and one `out` tensor")
-        for key in step.attributes.keys() - ({"value"} if op == "memset" else set()):
+        for key in sorted(step.attributes.keys() - ({"value"} if op == "memset" else set())):
             raise (step.at / "with" / key).error(f"{op} has no attribute '{key}'")
         if not any(region.on_device for region in regions):
             raise step.at.error(f"{op} on a stream needs a tensor on the device")

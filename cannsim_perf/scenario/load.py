@@ -62,7 +62,7 @@ def resolve_scenario(document: Document, name: str, folder: Path, settings: Mapp
     for tensor in tensors.values():
         check_init(tensor, folder, ranks)
     steps = _StepReader(tensors, params, file.steps, chosen.steps).read(file.steps, root / "steps", ranks)
-    for step in chosen.steps.keys() - set(names := [each.name for each in leaves(steps)]):
+    for step in sorted(chosen.steps.keys() - set(names := [each.name for each in leaves(steps)])):
         raise InputError(f"the setting steps.{step}.{min(chosen.steps[step])} names no step; {suggest(step, names)}")
     _check_after(list(leaves(steps)))
     options = chosen.apply(file.options)
@@ -187,7 +187,7 @@ class _StepReader:
         if given is None:
             return None
         parts = given if isinstance(given, dict) else {"rtol": given, "atol": given}
-        for key in parts.keys() - set(Tolerance._fields):
+        for key in sorted(parts.keys() - set(Tolerance._fields)):
             raise (at / key).error(f"unknown key; {suggest(key, Tolerance._fields)}")
         tolerance = Tolerance(*(values.number(parts.get(key, 0), self._params, at) for key in Tolerance._fields))
         if not all(0 <= each < math.inf for each in tolerance):

@@ -29,7 +29,7 @@ class Routing(NamedTuple):
 
 def parse_routing(given: Mapping[str, Any], params: Mapping[str, Any], at: Place) -> Routing:
     """Keys of another kind are accepted, so that a param can choose the kind."""
-    for key in given.keys() - set(_KEYS):
+    for key in sorted(given.keys() - set(_KEYS)):
         raise (at / key).error(f"unknown key; {suggest(key, _KEYS)}")
     kind = str(values.resolve(given["routing"], params, at / "routing")).lower()
     if kind not in KINDS:

@@ -41,7 +41,7 @@ class Ended(NamedTuple):
 
 def set_up(settings: Mapping[str, Any]) -> tuple[Options, int, Chip, Topology]:
     chosen = sort_settings(settings, [])
-    for key in chosen.options.keys() & set(_SCENARIO_ONLY):
+    for key in sorted(chosen.options.keys() & set(_SCENARIO_ONLY)):
         raise InputError(f"the option {key} is for scenarios; a program decides that for itself")
     for step in chosen.steps:
         raise InputError(f"the setting steps.{step} is for scenarios; a program has no steps")

@@ -115,7 +115,7 @@ def _attributes(text: str) -> dict[str, Any]:
     attributes = {}
     for pair in filter(None, re.split(r"[;,\s]+(?![^\[]*\])", re.sub(r"\s*=\s*", "=", text))):
         key, equals, value = pair.partition("=")
-        if not (key and equals and value) or key in attributes or value.startswith("{"):
+        if not (key and equals and value) or key in attributes or re.search(r"[{?:]", value):
             raise InputError(f"with: found '{text}', needs distinct pairs such as dim=-1;approximate=tanh")
         attributes[key] = parse_yaml(value, "with").data
     return attributes

@@ -87,7 +87,7 @@ def sweep(
 def _grid(path: Path, settings: Mapping[str, Any], vary: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     document = read_scenario(path)
     file = schema.parse(document)
-    for key in settings.keys() & (vary or {}).keys():
+    for key in sorted(settings.keys() & (vary or {}).keys()):
         raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
     for key in settings:
         check_key(key, list(file.params))

@@ -31,7 +31,7 @@ class Knob(NamedTuple):
 def find_knobs(scenario: Scenario, names: Sequence[str]) -> list[list[Knob]]:
     """Those of each step, or of the steps with these `names`."""
     steps = {step.name: step for step in leaves(scenario.steps)}
-    for name in set(names) - steps.keys():
+    for name in sorted(set(names) - steps.keys()):
         raise InputError(f"--step: no step named '{name}'; {suggest(name, steps)}")
     found: list[list[Knob]] = []
     for step in (step for name, step in steps.items() if name in names or not names):
