@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hwmodels.chip import Chip, buffer_bytes
 from hwmodels.engine import Engine
+from hwmodels.pages import take_at_once, zero_pages
 
 CUBE_PIPES = ("S", "MTE2", "MTE1", "M", "FIX")
 VECTOR_PIPES = ("S", "MTE2", "V", "MTE3")
@@ -59,7 +60,8 @@ class Core:
         """L1, L0A, L0B, L0C or UB at its real capacity. As on hardware, it keeps what tasks left in it."""
         if name not in self._buffers:
             nbytes = buffer_bytes(self._chip, name)
-            self._buffers[name] = np.zeros(nbytes * (2 if name == "L0C" else 1), np.uint8)  # Room for rounding errors.
+            self._buffers[name] = zero_pages(nbytes * (2 if name == "L0C" else 1))  # Room for rounding errors.
+            take_at_once(self._buffers[name], 0, nbytes)
             self._buffers[name][:nbytes] = POISON_BYTE
         return self._buffers[name]
 

@@ -83,7 +83,7 @@ def free_memory(machine):
     acl = pyacl.modules(AclState(machine._runtime, {}))["acl"]
     acl.init()
     acl.rt.set_device(0)
-    acl.rt.malloc((2 << 20) - 64, 0)
+    acl.rt.malloc(4096 - 64, 0)
     return acl.rt.get_mem_info(0)
 
 

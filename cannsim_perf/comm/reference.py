@@ -9,6 +9,8 @@ from cannsim_perf.comm.calls import Call
 from cannsim_perf.dtypes import Array
 from cannsim_perf.lang.reference import Expected, rounding_slack, widened
 
+_CHUNK = 1 << 14  # Elements, whose temporaries stay in the cache.
+
 
 class Reference:
     """It takes each rank's input as that starts. A rank that ends has heard from all whom it depends on."""
@@ -35,8 +37,9 @@ class Reference:
             )
         elif values.shape == self._total.shape:  # Otherwise the ranks disagree, and none will end.
             function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[call.reduce]
-            function(self._total, values, out=self._total)
-            self._sizes += np.abs(values)
+            for part in (slice(at, at + _CHUNK) for at in range(0, len(values), _CHUNK)):
+                function(self._total[part], values[part], out=self._total[part])
+                self._sizes[part] += np.abs(values[part])
 
     def expected(self, rank: int, before: Array | None) -> Expected:
         """The rank's whole output, given what it held `before`. An all-reduce that covers all of it needs none."""

@@ -1,7 +1,5 @@
 """Blocks of device and host memory."""
 
-import mmap
-import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -9,10 +7,11 @@ from numpy.typing import NDArray
 
 from cannsim_perf.errors import Fault
 from hwmodels.cores import POISON_BYTE
+from hwmodels.pages import take_at_once, zero_pages
 
 _CHUNK_BYTES = 1 << 20
 _SPARSE_BYTES = 1 << 28  # NumPy would take huge pages, of which a communicator's buffer may use little.
-_MAP_NORESERVE = 0x4000  # Linux's value; the mmap module names it only from Python 3.13.
+_MIDDLING_BYTES = range(1 << 18, 1 << 22)  # Many pages, but too few for NumPy to ask for huge ones.
 
 
 class Block:
@@ -45,10 +44,12 @@ class Block:
             fill, self.fill_later = self.fill_later, None
             fill()
         if self._array is None:
-            self._array = zero_pages(self.nbytes) if self.nbytes >= _SPARSE_BYTES else np.empty(self.nbytes, np.uint8)
+            is_mapped = self.nbytes >= _SPARSE_BYTES or self.nbytes in _MIDDLING_BYTES
+            self._array = zero_pages(self.nbytes) if is_mapped else np.empty(self.nbytes, np.uint8)
             self._untouched = set(range(-(-self.nbytes // _CHUNK_BYTES)))
         if self._untouched:
             for chunk in self._untouched.intersection(range(start // _CHUNK_BYTES, -(-end // _CHUNK_BYTES))):
+                take_at_once(self._array, chunk * _CHUNK_BYTES, _CHUNK_BYTES)
                 self._array[chunk * _CHUNK_BYTES : (chunk + 1) * _CHUNK_BYTES] = POISON_BYTE
                 self._untouched.remove(chunk)
         return self._array
@@ -56,12 +57,3 @@ class Block:
     def discard(self) -> None:
         """Give the backing up. Whoever still uses the block finds poison."""
         self._array = None
-
-
-def zero_pages(nbytes: int) -> NDArray[np.uint8]:
-    """Zeros that take this computer's memory page by page, as they are touched."""
-    if sys.platform != "linux":
-        return np.zeros(nbytes, np.uint8)
-    # Plain allocation would refuse a block larger than this computer's memory, touched or not.
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-    return np.frombuffer(mmap.mmap(-1, nbytes, flags=flags), np.uint8)

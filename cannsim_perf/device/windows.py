@@ -8,10 +8,11 @@ import simpy
 from numpy.typing import NDArray
 
 from cannsim_perf.device.hazards import Clock
-from cannsim_perf.device.memory import Block, zero_pages
+from cannsim_perf.device.memory import Block
 from cannsim_perf.device.ranges import RangeIndex
 from cannsim_perf.device.spans import Spans
 from cannsim_perf.trace import NOBODY
+from hwmodels.pages import zero_pages
 
 
 class Write(NamedTuple):

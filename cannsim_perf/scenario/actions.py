@@ -32,7 +32,7 @@ from cannsim_perf.scenario import values
 from cannsim_perf.scenario.groups import Groups
 from cannsim_perf.scenario.model import Step, Tolerance
 from cannsim_perf.scenario.usercode import UserCode
-from cannsim_perf.scenario.verify import doubts, mismatch
+from cannsim_perf.scenario.verify import doubts, mismatch, same_bytes
 from hwmodels.engine import Steps
 from hwmodels.yamlfile import truth
 
@@ -78,7 +78,7 @@ class Planner:
                 self._passed
                 and self._passed[0] is each
                 and self._passed[1] == step.tolerance
-                and np.array_equal(self._passed[2], region.bytes())
+                and same_bytes(self._passed[2], region.bytes())
             ):
                 continue
             if wrong := mismatch(region.block.name, region.array(), region.dtype, each, step.tolerance):

@@ -15,7 +15,7 @@ from cannsim_perf.scenario.model import Init, Place, TensorSpec
 from cannsim_perf.scenario.routing import draw_routing, parse_routing
 
 _WORDS = {"rand": Init("rand"), "randn": Init("randn"), "arange": Init("arange"), "zeros": Init("constant", 0)}
-_CHUNK = 1 << 20  # Elements made at a time, to keep temporaries small.
+_CHUNK = 1 << 14  # Elements made at a time, whose temporaries stay in the cache.
 
 
 def parse_init(given: Any, dtype: DType, params: Mapping[str, Any], at: Place) -> Init | None:
@@ -136,9 +136,9 @@ def fill(array: Array, tensor: TensorSpec, init: Init, folder: Path, seed: int, 
                 elif init.kind == "randint":
                     wide = np.int64 if init.argument[0] < 0 else np.uint64
                     part[...] = random.integers(init.argument[0], init.argument[1], part.size, wide)
+                elif init.kind == "rand":  # As Generator.random gives them, in less time.
+                    bits = random.bit_generator.random_raw(-(-part.size // 2)).view(np.uint32)[: part.size]
+                    bits >>= 8
+                    np.multiply(bits.view(np.int32), 2**-24, out=part, dtype=np.float32, casting="unsafe")
                 else:
-                    draw = random.random if init.kind == "rand" else random.standard_normal
-                    if part.dtype == np.float32:
-                        draw(dtype=np.float32, out=part)
-                    else:
-                        part[...] = draw(part.size, np.float32)
+                    part[...] = random.standard_normal(part.size, np.float32)

@@ -20,6 +20,7 @@ from cannsim_perf.scenario.model import Init, Repeat, Scenario, Step, TensorSpec
 from cannsim_perf.scenario.reuse import Reuse
 from cannsim_perf.scenario.room import check_room
 from cannsim_perf.scenario.usercode import UserCode
+from cannsim_perf.scenario.verify import same_bytes
 
 MAX_INSTRUCTIONS = 10**10
 
@@ -148,12 +149,17 @@ class Player:
             for tensor in step.outputs:
                 holders.setdefault(tensor.name, set()).update(step.ranks)
         for name, ranks in holders.items():
-            digest = hashlib.sha256()
+            digests: list[bytes] = []
+            before = None
             for rank in sorted(ranks):
                 region = self._regions[rank][name]
-                digest.update(region.bytes().data)
+                # After an all-reduce the ranks are alike, and comparing is several times as fast as hashing.
+                is_alike = before is not None and same_bytes(before, region.bytes())
+                digests.append(digests[-1] if is_alike else hashlib.sha256((before := region.bytes()).data).digest())
                 result.outputs[name if self._scenario.ranks == 1 else f"{name}.rank{rank}"] = region.array()
-            result.output_sha256[name] = digest.hexdigest()
+            result.output_sha256[name] = (
+                hashlib.sha256(b"".join(digests)).digest() if digests[1:] else digests[0]
+            ).hex()
 
 
 def _fill(region: Region, tensor: TensorSpec, init: Init, scenario: Scenario, rank: int) -> None:

@@ -57,3 +57,8 @@ def doubts(name: str, expected: Expected) -> list[str]:
         if allowed.mean() > sizes.mean() / 2 > 0:
             return [f"rounding may move {name} by over half its size, so its check is weak; see `tolerance`"]
     return []
+
+
+def same_bytes(one: Array, other: Array) -> bool:
+    wide = np.uint8 if one.size % 8 or other.size % 8 else np.uint64
+    return bool(np.array_equal(one.view(wide), other.view(wide)))

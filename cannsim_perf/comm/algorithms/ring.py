@@ -4,7 +4,8 @@ from cannsim_perf.comm.algorithms.pattern import Algorithm, Pattern
 
 
 def _all_gather(members: int) -> Pattern:
-    return [[(a, (a + 1) % members, ((a - turn) % members,)) for a in range(members)] for turn in range(members - 1)]
+    ahead, pieces = [*range(1, members), 0], [(each,) for each in range(members)] * 2
+    return [list(zip(range(members), ahead, pieces[members - turn :], strict=False)) for turn in range(members - 1)]
 
 
 RING = Algorithm("ring", _all_gather)

@@ -14,7 +14,6 @@ from cannsim_perf.comm.moe.part import Meeting, Part
 from cannsim_perf.comm.moe.tally import Tally
 from cannsim_perf.device.blocks import hold_cores
 from cannsim_perf.device.device import Usage
-from cannsim_perf.device.memory import zero_pages
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import InputError
 from cannsim_perf.runtime.buffers import Region, about
@@ -22,6 +21,7 @@ from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import time_ps
 from hwmodels.cores import Core, CoreKind
 from hwmodels.engine import Steps
+from hwmodels.pages import zero_pages
 
 MB = 1 << 20
 
