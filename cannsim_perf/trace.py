@@ -128,8 +128,9 @@ class Flow(NamedTuple):
 
     def rates(self, origin_ps: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Times, and the bytes per picosecond from each to the next."""
-        times_ps, firsts = np.unique(np.clip([0, *self.times_ps], origin_ps, None), return_index=True)
-        return times_ps, np.append(np.diff(np.array([0, *self.carried_bytes])[firsts]) / np.diff(times_ps), 0)
+        times_ps = np.clip([0, *self.times_ps], origin_ps, None)
+        new = np.diff(times_ps, prepend=-1) > 0
+        return times_ps[new], np.append(np.diff(np.array([0, *self.carried_bytes])[new]) / np.diff(times_ps[new]), 0)
 
 
 class Fold(NamedTuple):

@@ -54,16 +54,16 @@ class Core:
         self.pipes = {name: Pipe(engine, name) for name in (CUBE_PIPES if role == "AIC" else VECTOR_PIPES)}
         self.busy = False
         self._chip = chip
-        self._buffers: dict[str, NDArray[np.uint8]] = {}
+        self.buffers: dict[str, NDArray[np.uint8]] = {}
 
     def buffer(self, name: str) -> NDArray[np.uint8]:
         """L1, L0A, L0B, L0C or UB at its real capacity. As on hardware, it keeps what tasks left in it."""
-        if name not in self._buffers:
+        if name not in self.buffers:
             nbytes = buffer_bytes(self._chip, name)
-            self._buffers[name] = zero_pages(nbytes * (2 if name == "L0C" else 1))  # Room for rounding errors.
-            take_at_once(self._buffers[name], 0, nbytes)
-            self._buffers[name][:nbytes] = POISON_BYTE
-        return self._buffers[name]
+            self.buffers[name] = zero_pages(nbytes * (2 if name == "L0C" else 1))  # Room for rounding errors.
+            take_at_once(self.buffers[name], 0, nbytes)
+            self.buffers[name][:nbytes] = POISON_BYTE
+        return self.buffers[name]
 
 
 class CoreKind(Enum):
@@ -83,6 +83,7 @@ class CorePool:
             tuple(Core(engine, chip, group, role) for role in ("AIC", "AIV0", "AIV1"))
             for group in range(int(chip["cores.count"]))
         ]
+        self.all = [core for group in groups for core in group]
         self._choices: dict[CoreKind, list[tuple[Core, ...]]] = {
             CoreKind.AI_CORE: [group[:1] for group in groups],
             CoreKind.AI_VECTOR_CORE: [(core,) for group in groups for core in group[1:]],

@@ -25,6 +25,10 @@ class Npu:
     def cores(self) -> CorePool:
         return CorePool(self._engine, self._chip)
 
+    def discard_buffers(self) -> None:
+        for core in self.cores.all if "cores" in vars(self) else ():
+            core.buffers.clear()
+
     @cached_property
     def aicpu(self) -> simpy.Store:
         """The free AICPU threads, by number."""

@@ -6,6 +6,7 @@ Scalars follow YAML 1.2, not PyYAML's 1.1: `on` and `no` are text, `010` is ten 
 import codecs
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -94,9 +95,13 @@ def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
 
 
 def load_yaml(path: Path) -> Document:
+    return _load_ours(path) if path.is_relative_to(Path(__file__).parent) else parse_yaml(read_text(path), str(path))
+
+
+@cache
+def _load_ours(path: Path) -> Document:
     # The C parser is ten times as fast, but overflows its stack on deep nesting, so it gets only our own files.
-    ours = yaml.__with_libyaml__ and path.is_relative_to(Path(__file__).parent)
-    return parse_yaml(read_text(path), str(path), yaml.CBaseLoader if ours else yaml.BaseLoader)
+    return parse_yaml(read_text(path), str(path), yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader)
 
 
 def parse_yaml(text: str, name: str, loader: Any = yaml.BaseLoader) -> Document:

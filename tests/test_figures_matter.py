@@ -93,7 +93,7 @@ WORKLOADS = [
     ("950PR", scenario("runtime/aicpu")),
     ("950PR", scenario("ops/atb_repeat")),
     ("950PR", on_machine(host_calls)),
-    ("950PR", on_machine(free_memory)),
+    ("910B2", on_machine(free_memory)),
     ("950PR", on_machine(lambda machine: machine.stream().launch(rare_paths, filled(machine, 1, "int32")))),
     ("950PR", op("matmul", *SQUARES, "fp8", "fp16")),
     ("950PR", op("matmul", *SQUARES, "int8", "int32")),

@@ -7,11 +7,13 @@ import pytest
 import yaml
 
 import cannsim_perf
+from cannsim_perf import Machine
 from cannsim_perf.comm import schedule
 from cannsim_perf.device import assemble
 from cannsim_perf.device.isa import L0A, SCRATCH
 from cannsim_perf.ops import plan
 from cannsim_perf.scenario.host import RankHost
+from hwmodels import load_chip
 
 
 @pytest.fixture
@@ -188,3 +190,20 @@ def test_moe_on_many_ranks_keeps_its_times():
     fast, full = (cannsim_perf.run("moe/round_trip", settings, data=False, full=each) for each in (False, True))
     assert fast.folded["cores"] and fast.moe == full.moe
     assert_alike(fast, full)
+
+
+@pytest.mark.parametrize("shift", [0, 7, None])
+def test_a_schedule_by_columns_gives_the_bits_of_single_moves_also_in_place(shift):
+    def sums(full):
+        chip = load_chip("910C").changed({"host.launch_us": 0, "host.malloc_us": 0, "host.call_us": 0})
+        machine, count, random = Machine(chip, 48, full=full), 40_001, np.random.default_rng(0)
+        group, outs = machine.communicator(expansion_mode="AI_CPU"), []
+        for device in group.devices:
+            both = machine.tensor(random.random(2 * count, np.float32), device=device)
+            outs.append(both[count if shift is None else shift :][:count])
+            machine.stream(device=device).collective("all_reduce", group, [both[:count]], outs[-1:], algorithm="ring")
+        folded = machine.result().folded
+        return np.array([each.numpy() for each in outs]), folded
+
+    (fast, folded), (full, _) = sums(False), sums(True)
+    assert folded["rounds"] and (fast == full).all()

@@ -8,18 +8,22 @@ import numpy as np
 import simpy
 
 from cannsim_perf.comm.calls import Call
+from cannsim_perf.comm.columns import by_columns
 from cannsim_perf.comm.execution import Execution, Member
 from cannsim_perf.comm.lockstep import Lockstep
-from cannsim_perf.comm.schedule import Round
+from cannsim_perf.comm.schedule import STAGE, Round
 from cannsim_perf.comm.selection import Choice
 from cannsim_perf.device.device import World
 from hwmodels.chip import Chip
+from hwmodels.cores import POISON_BYTE
 from hwmodels.engine import Steps
 from hwmodels.network import Link
+from hwmodels.pages import zero_pages
 
 _LEAST_MOVES = 3000
 _LEEWAY = 0.01  # Of its duration: for the ranks' starts to differ, and for its doubt.
 _MOST_SPREAD = 0.25  # Of its ends. Ranks that end early go on to work that would compete with the others.
+_COLUMN_BYTES = 64 << 10
 _BARS = 6  # On each link's lane.
 
 
@@ -76,11 +80,31 @@ class FoldedExecution(Execution):
         count = len(self.rounds)
         if (passed_ps := engine.now_ps - self._start_ps) < ends_ps.min():
             count = int(np.searchsorted(times.done_ps.min(1), passed_ps)) + 1
-        for moves in self.rounds[:count] if world.data else ():
-            self.apply(moves)
+        if world.data:
+            self._carry_out(count)
         self._count(world, times, count)
         self._draw(world, times, count)
         return count
+
+    def _carry_out(self, count: int) -> None:
+        """A stage's contents matter only until the call ends. If it ends here, a small scratch can stand in for it."""
+        dtype = self.call.dtype
+        width = _COLUMN_BYTES // dtype.itemsize
+        ends = (member.buffers[:STAGE] for member in self.members.values())
+        shifted = any(source and out and source.overlaps(out) and source.offset != out.offset for source, out in ends)
+        blocks = by_columns(self.rounds, width) if count == len(self.rounds) and not shifted else None
+        if not blocks:
+            for moves in self.rounds[:count]:
+                self.apply(moves)
+            return
+        last = max(blocks)  # So many elements in front are never touched, and let each view start at column 0.
+        pages = zero_pages((last + self.ranks * width) * dtype.itemsize)
+        for first, moves in blocks.items():
+            pages[last * dtype.itemsize :] = POISON_BYTE
+            for rank in range(self.ranks):
+                self._arrays[rank, STAGE] = pages.view(dtype.numpy)[last + rank * width - first :][: first + width]
+            self.apply(moves)
+        self._arrays.clear()
 
     def _count(self, world: World, times: Lockstep, count: int) -> None:
         moved, hbm, sent = np.zeros(len(times.resources)), np.zeros(self.ranks), np.zeros(self.ranks)

@@ -32,7 +32,7 @@ class _Shape:
         self.ways = ways
         self.senders, self.receivers, self.reduces = ends
         remote = self.senders != self.receivers
-        self.stepping = np.union1d(self.senders[remote], self.receivers[remote])
+        self.stepping = np.flatnonzero(np.bincount(ends[:2, remote].ravel()))
         self.remote = remote
         self.latencies_ps = np.array([way.latency_ps for way in ways])
         loads = [

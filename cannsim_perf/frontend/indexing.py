@@ -3,7 +3,8 @@
 from typing import Any
 
 from cannsim_perf.errors import caller_error
-from cannsim_perf.frontend.context import current, tracing
+from cannsim_perf.frontend import memory
+from cannsim_perf.frontend.context import active, current, tracing
 from cannsim_perf.frontend.scalars import SymbolicScalar, running
 from cannsim_perf.frontend.tensor import FUNCTIONS, METHODS, Tensor, plain, tensor_of
 from cannsim_perf.lang.graph import Window
@@ -15,6 +16,8 @@ def getitem(tensor: Tensor, key: Any) -> Any:
         return FUNCTIONS["gather"](tensor, key.start, key.stop)
     if _is_all(key):
         return tensor
+    if (box := _plain_box(tensor, key)) and (data := tensor.read()) is not None and data.shape == tensor.sizes:
+        return memory.view_of(tensor, box[1], data.part(*box))
     items, shape = _per_axis(tensor, key), tensor.shape
     if not any(isinstance(item, slice) for item in items):
         under = tracing()
@@ -87,6 +90,22 @@ def steering(argument: int, position: int) -> int | float:
             raise caller_error("reading an element as a scalar needs the kernel's data")
         recording.graph.steering[argument, position] = recording.read(argument, position)
     return recording.graph.steering[argument, position]
+
+
+def _plain_box(tensor: Tensor, key: Any) -> tuple[list[int], list[int]] | None:
+    """The starts and sizes of slices that lie inside the tensor. They are most, and need none of the other cases."""
+    items, now = key if type(key) is tuple else (key,), active()
+    if now is None or now.sketch or tracing() is not None or len(items) > tensor.dim or not tensor.sizes:
+        return None
+    starts, sizes = [0] * tensor.dim, list(tensor.sizes)
+    for axis, item in enumerate(items):
+        if type(item) is not slice or item.step is not None:
+            return None
+        start, stop = 0 if item.start is None else item.start, sizes[axis] if item.stop is None else item.stop
+        if type(start) is not int or type(stop) is not int or not 0 <= start < stop <= sizes[axis]:
+            return None
+        starts[axis], sizes[axis] = start, stop - start
+    return starts, sizes
 
 
 def _is_all(key: Any) -> bool:

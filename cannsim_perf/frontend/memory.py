@@ -48,6 +48,10 @@ def view(
     if wanted:
         room = (own - start for own, start in zip(source.sizes, starts, strict=True))
         data = layouts.resized(data, tuple(map(min, wanted, sizes, room)))
+    return view_of(source, sizes, data)
+
+
+def view_of(source: Tensor, sizes: Sequence[int], data: lang.Tensor) -> Tensor:
     result = Tensor.of(sizes, source.dtype, data)
     result.is_view = source.stored or source.is_view
     return watched(result)

@@ -147,7 +147,7 @@ class Tensor:
 
 def plain(size: Any) -> Any:
     """An int, unless it is not known yet."""
-    if isinstance(size, SymbolicScalar) and not size.known:
+    if type(size) is int or (isinstance(size, SymbolicScalar) and not size.known):
         return size
     if not hasattr(size, "__index__"):
         raise caller_error(f"found {size!r}, needs an integer")

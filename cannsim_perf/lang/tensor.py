@@ -51,7 +51,7 @@ class Tensor:
 
     def __setitem__(self, key: Any, given: "Tensor | Scalar") -> None:
         """Of a tensor in global memory."""
-        target, graph = self[key].value, current_graph()
+        target, graph = (self if key is Ellipsis else self[key]).value, current_graph()
         assert isinstance(target, Window)
         if not isinstance(given, Tensor):
             given = Tensor(graph.add("dup", (scalar_of(given, target.dtype),), target.shape, target.dtype).whole())

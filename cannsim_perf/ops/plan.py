@@ -135,7 +135,7 @@ class Plan:
             offsets.append((window.offset + np.array(steps) @ indices) * window.dtype.itemsize)
         instances: list[Any] = [None] * indices.shape[1]
         sizes = np.minimum(np.array(tile)[:, None], np.array(space)[:, None] - indices * np.array(tile)[:, None])
-        for class_sizes in itertools.product(*[np.unique(axis).tolist() for axis in sizes]):
+        for class_sizes in itertools.product(*[sorted(set(axis.tolist())) for axis in sizes]):
             members = np.flatnonzero((sizes == np.array(class_sizes)[:, None]).all(axis=0))
             program, bindings = self._compiled(loop, class_sizes)
             columns = [

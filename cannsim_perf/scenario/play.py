@@ -109,7 +109,15 @@ class Player:
         result.settings = scenario.settings
         if world.data:
             self._collect_outputs(result)
+            self._give_memory_back()
         return result
+
+    def _give_memory_back(self) -> None:
+        """The next variant or point can then use it, long before the garbage collector would have found it."""
+        for region in (region for own in self._regions for region in own.values()):
+            region.block.discard()
+        for device in self.runtime.devices:
+            device.npu.discard_buffers()
 
     def _reserve(self, tensor: TensorSpec, rank: int) -> Region:
         nbytes = math.prod(tensor.shape) * tensor.dtype.itemsize

@@ -33,10 +33,14 @@ def _pipe_time(trace: Trace, name: str, tracks: list[Track], folded_labels: Arra
     waiting: Counter[str] = Counter()
     waited = np.flatnonzero(waits)
     own = np.repeat(np.arange(len(tracks)), lengths)[waited]
-    pairs, which = np.unique(own * (len(trace.tracks) + 1) + causes[waited] + 1, return_inverse=True)
-    for pair, time_ps in zip(pairs.tolist(), np.bincount(which, waits[waited]).tolist(), strict=True):
+    pairs = own * (len(trace.tracks) + 1) + causes[waited] + 1
+    order = np.argsort(pairs)
+    firsts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    for pair, time_ps in zip(
+        pairs[order[firsts]].tolist(), np.add.reduceat(waits[waited[order]], firsts).tolist(), strict=True
+    ):
         lane, cause = divmod(pair, len(trace.tracks) + 1)
-        waiting[_reason(trace, tracks[lane], cause - 1)] += round(time_ps)
+        waiting[_reason(trace, tracks[lane], cause - 1)] += time_ps
     # Between two folded bars, waits and idle time are not known apart.
     is_folded = folded_labels[labels]
     unknown = is_folded & np.roll(is_folded, 1) & (befores > trace.origin_ps)
