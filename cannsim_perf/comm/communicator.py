@@ -16,10 +16,10 @@ from cannsim_perf.comm.lockstep import Lockstep
 from cannsim_perf.comm.meeting import Meeting
 from cannsim_perf.comm.selection import Choice, Selector
 from cannsim_perf.comm.settings import Settings
-from cannsim_perf.device.device import Usage
 from cannsim_perf.device.hazards import Accessor, Touch
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.spans import Spans
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.device.windows import CommContext, PeerWindow
 from cannsim_perf.dtypes import UINT8
 from cannsim_perf.errors import InputError

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from cannsim_perf.comm.calls import Call
 from cannsim_perf.device.blocks import hold_cores
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.dispatch import hold_aicpu
+from cannsim_perf.device.usage import Usage
 from hwmodels.chip import Chip, bytes_per_ps, time_ps
 from hwmodels.cores import Core, CoreKind, core_count
 from hwmodels.engine import Steps

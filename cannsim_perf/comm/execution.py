@@ -15,7 +15,8 @@ from cannsim_perf.comm.calls import Call
 from cannsim_perf.comm.lockstep import Way
 from cannsim_perf.comm.schedule import Move, Round, steps_of
 from cannsim_perf.comm.selection import Choice
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array
 from cannsim_perf.runtime.buffers import Region
 from hwmodels.chip import Chip, bytes_per_ps, time_ps

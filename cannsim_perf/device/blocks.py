@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
+from cannsim_perf.device.usage import Usage
 from hwmodels.chip import time_ps
 from hwmodels.cores import Core, CoreKind, core_count
 from hwmodels.engine import Steps

@@ -1,61 +1,27 @@
-"""One simulated device, and the tally that each of its tasks keeps."""
+"""The simulated devices of a machine, and what they share."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import simpy
 
 from cannsim_perf.device.assemble import Assembler
-from cannsim_perf.device.hazards import Accessor, Clock, Hazards
+from cannsim_perf.device.hazards import Hazards
 from cannsim_perf.device.memory import Block
 from cannsim_perf.device.transfers import MemorySystem
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array, round_up
 from cannsim_perf.errors import InputError
-from cannsim_perf.trace import TaskRecord, Trace
+from cannsim_perf.trace import Trace
 from hwmodels.chip import Chip
-from hwmodels.cores import Core, CoreKind
+from hwmodels.cores import Core
 from hwmodels.engine import Engine
 from hwmodels.network import Link, Network
 from hwmodels.npu import Npu
 from hwmodels.sharing import Bandwidth, FairShare, Route
 from hwmodels.topology import Topology, usual_topology
-
-
-@dataclass
-class Usage:
-    """What one stream task used."""
-
-    record: TaskRecord
-    name: str
-    accessor: Accessor
-    failure: str | None = None  # "exception" or "timeout", which the next synchronisation reports.
-    written: list[Block] = field(default_factory=list)  # By a hand-scheduled kernel, which declares nothing.
-    learned: list[Clock] = field(default_factory=list)  # What other devices had done before it could end.
-    busy_ps: Counter[str] = field(default_factory=Counter)
-    instructions: int = 0
-    dual_dst_pairs: int = 0
-    hbm_bytes: int = 0
-    link_bytes: int = 0
-
-    @property
-    def task(self) -> int:
-        return self.record.number
-
-    def start_blocks(self, kind: CoreKind, count: int, now_ps: int | None) -> None:
-        """Without a time, the AICPU hands them out."""
-        record = self.record
-        record.cores = kind.name if record.cores in ("", kind.name) else CoreKind.MIX_AIC.name
-        record.blocks = max(record.blocks, count)
-        record.phases_ps += [] if now_ps is None else [now_ps]
-
-    def occupy(self, buffers: Mapping[str, int]) -> None:
-        own = self.record.buffer_bytes
-        for name, nbytes in buffers.items():
-            if nbytes > own.get(name, 0):
-                own[name] = nbytes
 
 
 class World:
@@ -114,6 +80,8 @@ class World:
 
 
 class Hardware:
+    """One device: its resources, its HBM, and whether its tasks compete."""
+
     def __init__(self, world: World, index: int) -> None:
         self.world = world
         self.index = index

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 from cannsim_perf.device.blocks import run_blocks
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.executor import Executor
 from cannsim_perf.device.folding.phase import LongPhase, is_long
 from cannsim_perf.device.instances import Located, run_task
 from cannsim_perf.device.program import Image, Task
+from cannsim_perf.device.usage import Usage
 from hwmodels.chip import time_ps
 from hwmodels.cores import Core, core_count
 from hwmodels.engine import Steps

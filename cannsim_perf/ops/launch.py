@@ -9,8 +9,9 @@ import numpy as np
 
 from cannsim_perf.compiler.allocate import DoesNotFit
 from cannsim_perf.compiler.footprint import spans_of
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.program import Image
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array, DType, Shape, dense_strides
 from cannsim_perf.errors import InputError
 from cannsim_perf.lang import reference

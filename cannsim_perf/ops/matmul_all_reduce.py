@@ -11,8 +11,9 @@ from pydantic import PositiveInt
 
 from cannsim_perf.comm.calls import Call as CollectiveCall
 from cannsim_perf.comm.communicator import Group
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.memory import Block
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import round_up
 from cannsim_perf.lang.reference import Expected, rounding_slack, widened
 from cannsim_perf.ops.launch import Call, Layout, refuse_overlaps, windows_of

@@ -4,7 +4,8 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 
-from cannsim_perf.device.device import Hardware, Usage, World
+from cannsim_perf.device.device import Hardware, World
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.queues import Work
 from hwmodels.chip import bytes_per_ps, time_ps

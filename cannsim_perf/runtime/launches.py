@@ -7,12 +7,13 @@ from numbers import Integral
 from typing import Any
 
 from cannsim_perf.ascendc.definition import ScheduledKernel, TensorArgument
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.dispatch import run_image
 from cannsim_perf.device.hazards import Touch
 from cannsim_perf.device.program import Image
 from cannsim_perf.device.scheduled.cpu import run_on_aicpu
 from cannsim_perf.device.scheduled.launch import Launch, LaunchOptions
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import round_up
 from cannsim_perf.runtime.buffers import Region, about
 from cannsim_perf.runtime.codes import AclError, Code

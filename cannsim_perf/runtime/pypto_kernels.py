@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.hazards import Touch
 from cannsim_perf.device.program import Image
 from cannsim_perf.device.spans import Spans
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.errors import InputError, caller_error
 from cannsim_perf.frontend import options
 from cannsim_perf.frontend.jit import Kernel, TensorType

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import simpy
 
-from cannsim_perf.device.device import Hardware, Usage, World
+from cannsim_perf.device.device import Hardware, World
 from cannsim_perf.device.hazards import Accessor, Clock, Touch, join
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.device.windows import PeerWindow
 from cannsim_perf.runtime.codes import AclError
 from cannsim_perf.runtime.ledger import Ledger

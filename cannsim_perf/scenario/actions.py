@@ -11,8 +11,8 @@ import numpy as np
 from cannsim_perf.ascendc.definition import ScheduledKernel
 from cannsim_perf.comm.calls import HcclError
 from cannsim_perf.comm.settings import Settings
-from cannsim_perf.device.device import Usage
 from cannsim_perf.device.scheduled.launch import LaunchOptions
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import UINT8, Array
 from cannsim_perf.errors import InputError
 from cannsim_perf.frontend.jit import JitKernel

@@ -12,8 +12,9 @@ import numpy as np
 
 from cannsim_perf.comm.moe.mailbox import Mailbox
 from cannsim_perf.device import costs
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.isa import AIV0, LANE, UB0, Instr, Operand
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array, DType
 from cannsim_perf.runtime.buffers import Region
 from cannsim_perf.trace import Track

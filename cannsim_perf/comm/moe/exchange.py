@@ -13,7 +13,7 @@ from cannsim_perf.comm.moe.mailbox import Mailbox
 from cannsim_perf.comm.moe.part import Meeting, Part
 from cannsim_perf.comm.moe.tally import Tally
 from cannsim_perf.device.blocks import hold_cores
-from cannsim_perf.device.device import Usage
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import InputError
 from cannsim_perf.runtime.buffers import Region, about

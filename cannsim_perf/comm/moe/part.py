@@ -12,8 +12,8 @@ from cannsim_perf.comm.meeting import joined, number_ranges
 from cannsim_perf.comm.moe.cores import VectorCores
 from cannsim_perf.comm.moe.layout import FLAG_BYTES, Sizes
 from cannsim_perf.comm.moe.tally import Tally
-from cannsim_perf.device.device import Usage
 from cannsim_perf.device.hazards import Clock, join
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import InputError
 from cannsim_perf.runtime.buffers import Region

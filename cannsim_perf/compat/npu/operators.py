@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from cannsim_perf.compat.npu import session, transfers
 from cannsim_perf.compat.npu.tensors import NpuTensor, on_device
-from cannsim_perf.device.device import Usage
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.errors import call_path
 from cannsim_perf.runtime.queues import UNTIMED, Work
 from hwmodels.cores import POISON_BYTE

@@ -14,12 +14,13 @@ import simpy
 
 from cannsim_perf.device import instances
 from cannsim_perf.device.blocks import run_blocks
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.executor import Executor
 from cannsim_perf.device.folding.steadiness import Steadiness
 from cannsim_perf.device.folding.traffic import Traffic
 from cannsim_perf.device.instances import Issuer, Located
 from cannsim_perf.device.program import Linked, Program, Task
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array
 from hwmodels.cores import Core
 from hwmodels.engine import Steps

@@ -5,13 +5,14 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from cannsim_perf.device import effects
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.dispatch import hold_aicpu
 from cannsim_perf.device.isa import AIC, FIRST_WINDOW, LANE, Instr, Operand
 from cannsim_perf.device.scheduled.flags import PipeClock
 from cannsim_perf.device.scheduled.pipes import Place
 from cannsim_perf.device.scheduled.races import GlobalRaces, Use
 from cannsim_perf.device.scheduled.scalar import running
+from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array
 from cannsim_perf.errors import InputError
 from hwmodels.chip import bytes_per_ps, time_ps

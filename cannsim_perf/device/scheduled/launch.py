@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import simpy
 
 from cannsim_perf.device.blocks import run_blocks
-from cannsim_perf.device.device import Hardware, Usage
+from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.isa import SCRATCH, space_name
 from cannsim_perf.device.scheduled.flags import CROSS_CORE_COUNT, Channel
 from cannsim_perf.device.scheduled.peers import PeerAccesses
 from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded
 from cannsim_perf.device.scheduled.races import GlobalRaces
 from cannsim_perf.device.scheduled.scalar import ScalarUnit
+from cannsim_perf.device.usage import Usage
 from hwmodels.chip import time_ps
 from hwmodels.cores import Core, CoreKind
 from hwmodels.engine import Steps
