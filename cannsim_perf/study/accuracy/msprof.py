@@ -39,6 +39,8 @@ _OPS = {
 }
 _OP_OF_TYPE = {name: op for op, names in _OPS.items() for name in names.split()}
 _WITH_CONSTANT = ("repeat", "transpose", "reduce_sum", "topk")  # Their second input holds an attribute.
+# A size ends at a word's boundary. If digits could be split among sizes, a refusal would take exponential time.
+_SHAPE = re.compile(r"[\[ ]*(\d{1,18}\b *(, *)?)*[\] ]*")
 
 
 def is_profile(keys: list[str]) -> bool:
@@ -61,10 +63,10 @@ def case_of(cells: Cells, method: str) -> Case:
     inputs = inputs[:1] if op in _WITH_CONSTANT else inputs
     outputs = outputs[:1] if op == "rms_norm" else outputs  # Ours does not store the few bytes of rstd.
     attributes = _attributes(op, [each.shape for each in inputs], outputs[0].shape)
-    if op == "matmul" and cells.get("hf32_eligible") == "YES" and inputs[0].dtype.name == "fp32":
-        attributes["hf32"] = True
     if "FRACTAL_NZ" in cells.get("input_formats") + cells.get("output_formats"):
         inputs, attributes = _from_fractals(op, cells, inputs, outputs[0].shape)
+    if op == "matmul" and cells.get("hf32_eligible") == "YES" and inputs[0].dtype.name == "fp32":
+        attributes["hf32"] = True
     return Case(op, inputs, outputs, frozen(attributes), method)
 
 
@@ -79,7 +81,7 @@ def _tensors(cells: Cells, side: str) -> tuple[Tensor, ...]:
         if layout in ("NC1HWC0", "NDC1HWC0") or layout.startswith("FRACTAL_Z"):
             raise InputError(f"the format {layout} is not supported")
         if dtype.removeprefix("DT_") != "UNDEFINED" and (dtype or shape):  # Otherwise an optional one is absent.
-            if not re.fullmatch(r"[\[ ]*(\d{1,18} *,? *)*[\] ]*", shape):
+            if not _SHAPE.fullmatch(shape):
                 raise InputError(f"{side} shapes: found '{text}', needs sizes such as 128,4096;4096")
             tensors.append(Tensor(tuple(map(int, re.findall(r"\d+", shape))), parse_dtype(dtype)))
     if not tensors:
