@@ -18,7 +18,8 @@ class Engine(simpy.Environment):
     def __init__(self) -> None:
         super().__init__(0)
         self.failure: BaseException | None = None
-        self.horizon_ps = 0  # Up to here, the hardware has something scheduled.
+        self._horizon_ps = 0
+        self._deadlines_ps: list[int] = []
         # Whatever can block registers a way to say what it waits for, until it is done.
         self.blockers: dict[Callable[[], list[str]], None] = {}
 
@@ -27,19 +28,31 @@ class Engine(simpy.Environment):
         return self._now  # type: ignore[return-value]
 
     @property
+    def horizon_ps(self) -> int:
+        """Up to here, the hardware has something scheduled."""
+        return max([self._horizon_ps, *self._deadlines_ps])
+
+    @property
     def events(self) -> int:
         """About how many have been scheduled."""
         return next(self._eid)
 
     def after(self, delay_ps: int) -> simpy.Timeout:
         """A delay in the hardware."""
-        if (end_ps := self._now + delay_ps) > self.horizon_ps:
-            self.horizon_ps = end_ps  # type: ignore[assignment]
+        if (end_ps := self._now + delay_ps) > self._horizon_ps:
+            self._horizon_ps = end_ps  # type: ignore[assignment]
         return simpy.Timeout(self, operator.index(delay_ps))
 
     def alarm(self, delay_ps: int) -> simpy.Timeout:
         """A delay that is no sign of the hardware's progress, such as a host's."""
         return simpy.Timeout(self, operator.index(delay_ps))
+
+    def within(self, event: simpy.Event, limit_ps: int) -> Steps:
+        """Wait for `event` under a watchdog in the hardware, which counts as scheduled only while the wait lasts."""
+        deadline_ps = self.now_ps + limit_ps
+        self._deadlines_ps.append(deadline_ps)
+        yield event | self.alarm(limit_ps)
+        self._deadlines_ps.remove(deadline_ps)
 
     def spawn(self, steps: Steps) -> simpy.Process:
         """Start a process. An exception in it ends `run_until` as it is."""

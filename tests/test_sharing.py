@@ -111,3 +111,13 @@ def test_the_engine_passes_on_the_very_exception_and_refuses_a_nan_delay():
     assert caught.value is error
     with pytest.raises(TypeError):
         engine.after(math.nan)
+
+
+@pytest.mark.parametrize(("work_ps", "end_ps"), [(30, 30), (None, 100)])
+def test_a_watchdog_counts_as_scheduled_only_while_it_waits(work_ps, end_ps):
+    engine = Engine()
+    waiting = engine.spawn(engine.within(engine.after(work_ps) if work_ps else engine.event(), 100))
+    engine.run(until=10)
+    assert engine.horizon_ps == 100
+    engine.run(until=waiting)
+    assert engine.horizon_ps <= engine.now_ps == end_ps

@@ -1,9 +1,14 @@
 """Simulated times against closed forms written from the chips' figures."""
 
+from functools import partial
+
 import pytest
 from harness import cycles_us, events, pypto, randn, simulate, zeros
 
 import cannsim_perf
+from cannsim_perf import Deadlock, Machine
+from cannsim_perf import ascendc as ac
+from cannsim_perf.device.scheduled.launch import LaunchOptions
 
 GIB = 2**30
 PLAIN_PATH = {"hbm.core_rate_gb_s": 1e6, "gm.bank_conflict_share": 0, "gm_to_ub.rate_gb_s": "187 GiB/s"}
@@ -166,3 +171,14 @@ def test_l2_starts_cold_or_warm_and_keeps_data_across_kernels(write):
     assert (cold.counters["hbm_bytes"], warm.counters["hbm_bytes"]) == (512 * 512 * 4, 0)
     assert warm.steps[0].duration_us < cold.steps[0].duration_us
     assert cold.steps[0].count == 3
+
+
+def test_the_unused_timeout_of_a_finished_kernel_does_not_hide_endless_polling(monkeypatch):
+    monkeypatch.setattr("cannsim_perf.machine.LaunchOptions", partial(LaunchOptions, timeout_ps=60 * 10**12))
+    monkeypatch.setattr("cannsim_perf.runtime.core.MAX_IDLE_POLLS", 10)
+    machine = Machine("950PR")
+    machine.stream().launch(ac.kernel("vector")(lambda: None))
+    machine.synchronize()
+    with pytest.raises(Deadlock, match="keeps polling"):
+        for _ in range(20):
+            machine._runtime.polled("a stream")

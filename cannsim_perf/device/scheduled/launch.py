@@ -71,7 +71,7 @@ class Launch:
             run_blocks(self.hardware, self._usage, self.kind, self.blocks, self._run_block, options.together)
         )
         if options.timeout_ps is not None:
-            yield done | engine.after(options.timeout_ps)
+            yield from engine.within(done, options.timeout_ps)
             if not done.triggered:
                 self._timed_out, self._usage.failure = True, "timeout"
                 for pipes, process in self._running.items():
