@@ -1,7 +1,6 @@
 """The links of a topology as shared bandwidth, each direction on its own, and the routes over them."""
 
 import itertools
-import operator
 from typing import NamedTuple
 
 from hwmodels.chip import Chip
@@ -30,7 +29,7 @@ class Network:
         self.leaving: dict[int | str, list[Link]] = {}  # By sender.
         self._chip = chip
         self._paths: dict[tuple[int, int], Path] = {}
-        self._spans = list(itertools.accumulate((level.size for level in topology.levels), operator.mul, initial=1))
+        self._spans = topology.spans()
         self._by_ends: dict[tuple[str, int | str, int | str], Link] = {}
         for (one, other), factor in topology.slow_links.items():
             self._slow(one, other, factor)

@@ -1,6 +1,8 @@
 """How devices are joined, as data: levels of meshes, rings and switches, from the innermost out."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,10 +49,13 @@ class Topology:
     def devices(self) -> int:
         return math.prod(level.size for level in self.levels)
 
+    def spans(self) -> list[int]:
+        """How many devices make one member of each level, and then the whole."""
+        return list(itertools.accumulate((level.size for level in self.levels), operator.mul, initial=1))
+
     def tiers(self) -> list[int]:
         """How many devices a server has, and each larger group."""
-        spans = (math.prod(level.size for level in self.levels[: at + 1]) for at in range(len(self.levels)))
-        return [span for span in spans if span >= self.server]
+        return [span for span in self.spans()[1:] if span >= self.server]
 
 
 def usual_topology(chip: Chip) -> Topology:

@@ -1,7 +1,9 @@
 """The hardware scheduler: it starts a kernel's blocks on free cores, in waves if there are more than cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
+
+import simpy
 
 from cannsim_perf.device.device import Hardware
 from cannsim_perf.device.usage import Usage
@@ -27,10 +29,7 @@ def run_blocks(
         pool.release(cores)
 
     if together:
-        with hardware.npu.gang_lock.request() as turn:
-            yield turn
-            requests = [pool.request(kind) for _ in range(count)]
-            yield engine.all_of(requests[: core_count(chip, kind)])
+        requests = yield from _gather(hardware, kind, count)
     else:
         requests = [pool.request(kind) for _ in range(count)]
     running = []
@@ -47,12 +46,18 @@ def hold_cores(
     """For a kernel whose blocks run in step, as one process. There must be as many cores."""
     chip, engine, pool = hardware.world.chip, hardware.world.engine, hardware.npu.cores
     usage.start_blocks(kind, count, engine.now_ps)
-    with hardware.npu.gang_lock.request() as turn:
-        yield turn
-        requests = [pool.request(kind) for _ in range(count)]
-        yield engine.all_of(requests)
+    requests = yield from _gather(hardware, kind, count)
     yield engine.after(count * time_ps(chip, "launch.block_ns"))
     held: list[Any] = [request.value for request in requests]
     yield from work([core for cores in held for core in cores])
     for cores in held:
         pool.release(cores)
+
+
+def _gather(hardware: Hardware, kind: CoreKind, count: int) -> Generator[simpy.Event, Any, list[simpy.Event]]:
+    """Returns a request for each block, once those of the first wave are granted."""
+    with hardware.npu.gang_lock.request() as turn:
+        yield turn
+        requests = [hardware.npu.cores.request(kind) for _ in range(count)]
+        yield hardware.world.engine.all_of(requests[: core_count(hardware.world.chip, kind)])
+    return requests

@@ -60,7 +60,7 @@ class Hazards:
     def __init__(self) -> None:
         self._histories: WeakKeyDictionary[Block, _History] = WeakKeyDictionary()
         self._faults: dict[Hashable, str] = {}
-        self.skipped = False
+        self._skipped = False
         self._racing: set[str] = set()
         self._unwritten: dict[str, set[Hashable]] = {}
 
@@ -70,7 +70,7 @@ class Hazards:
         # So does one after an instruction that was skipped.
         hidden = {
             key
-            for memory in (self._unwritten if self.skipped else self._racing)
+            for memory in (self._unwritten if self._skipped else self._racing)
             for key in self._unwritten.get(memory, ())
         }
         found = [message for key, message in self._faults.items() if key not in hidden]
@@ -80,6 +80,11 @@ class Hazards:
     def report(self, message: str, key: Hashable = None) -> None:
         """Of faults with one `key`, only the first is kept."""
         self._faults.setdefault(key or message, message)
+
+    def skip(self, message: str, key: Hashable) -> None:
+        """A fault whose instruction is not carried out."""
+        self.report(message, key)
+        self._skipped = True
 
     def race(self, memory: str, overlap: Spans, first: tuple[str, str], second: tuple[str, str]) -> None:
         """`first` and `second` are each who accesses the memory, and a verb."""

@@ -34,8 +34,7 @@ class CpuThread:
         self._skipped: str | None = None
 
     def fault(self, message: str, key: Hashable) -> None:
-        self._hardware.world.hazards.report(message, key)
-        self._hardware.world.hazards.skipped = True
+        self._hardware.world.hazards.skip(message, key)
         self._usage.failure = "exception"
 
     def access(self, operand: Operand, place: Place, write: bool, site: str) -> Array:

@@ -57,8 +57,7 @@ class Launch:
 
     def fault(self, message: str, key: Hashable) -> None:
         """What would raise an exception on the core. The kernel goes on without the instruction."""
-        self.hardware.world.hazards.report(message, key)
-        self.hardware.world.hazards.skipped = True
+        self.hardware.world.hazards.skip(message, key)
         self._usage.failure = self._usage.failure or "exception"
 
     def run(self) -> Steps:
