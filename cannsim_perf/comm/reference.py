@@ -31,10 +31,8 @@ class Reference:
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         values = widened(values, call.dtype)
         if self._total is None or self._sizes is None:
-            self._total, self._sizes = (
-                values.astype(np.float64 if call.dtype.is_float else values.dtype),
-                np.abs(values),
-            )
+            self._total = values.astype(np.float64 if call.dtype.is_float else values.dtype)
+            self._sizes = np.abs(values)
         elif values.shape == self._total.shape:  # Otherwise the ranks disagree, and none will end.
             function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[call.reduce]
             for part in (slice(at, at + _CHUNK) for at in range(0, len(values), _CHUNK)):
@@ -69,11 +67,9 @@ class Reference:
         return Expected(out, slack)
 
     def _part(self, rank: int | None, start: int, count: int) -> Array | int:
-        return (
-            widened(self.inputs[rank][start : start + count], self.calls[rank].dtype)
-            if count and rank is not None
-            else 0
-        )
+        if not count or rank is None:
+            return 0
+        return widened(self.inputs[rank][start : start + count], self.calls[rank].dtype)
 
     @cached_property
     def _whole(self) -> Expected:

@@ -170,9 +170,8 @@ class LongPhase:
         for program, count in Counter(self._programs[wave][core] for wave in waves).items():
             codes[program] = world.assembler.code(self._link([program])[0])
             for transfer in (each.transfer for each in world.assembler.priced(program) if each.transfer):
-                (npu.l2_writes if transfer.write else npu.l2).moved_bytes += count * transfer.wire_bytes(
-                    transfer.offset
-                )
+                l2 = npu.l2_writes if transfer.write else npu.l2
+                l2.moved_bytes += count * transfer.wire_bytes(transfer.offset)
             instances.count(executor, codes[program], count)
         for wave in waves if world.data else ():
             program = own[wave][0].program

@@ -59,10 +59,8 @@ class Traffic:
             if only is None:
                 self._admitted.add(wave)
             for core in range(len(self._answers[wave])) if only is None else (only,):
-                blocks, (askers, _) = (
-                    self.blocks(core, wave),
-                    self._asking(self._tasks[core].instances[wave][0].program),
-                )
+                blocks = self.blocks(core, wave)
+                askers, _ = self._asking(self._tasks[core].instances[wave][0].program)
                 for transfer, answer in zip(askers, self._answers[wave][core], strict=True):
                     self._waiting[_region(transfer, *blocks[transfer.slot])].append(answer)
 

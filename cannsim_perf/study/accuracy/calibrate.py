@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -123,7 +124,7 @@ def _keys(chip: Chip, held: Mapping[str, Any], asked: Sequence[str]) -> list[str
 
 
 def _observe(rows: Sequence[Row], chip: Chip, workers: int | None, skipped: list[Row]) -> list[Observation]:
-    """Equal rows become one, at their median, so that none is both fitted and held out."""
+    """Equal rows become one, at their upper median, so that none is both fitted and held out."""
     alike: dict[Case, list[Row]] = {}
     for row in rows:
         if row.case and row.measured_us:
@@ -137,9 +138,8 @@ def _observe(rows: Sequence[Row], chip: Chip, workers: int | None, skipped: list
             for row in own:
                 row.reason = answer
         else:
-            observations.append(
-                Observation(case, sorted(row.measured_us or 0 for row in own)[len(own) // 2], answer[0])
-            )
+            measured_us = statistics.median_high(row.measured_us or 0 for row in own)
+            observations.append(Observation(case, measured_us, answer[0]))
     skipped += [row for row in rows if row.reason]
     return observations
 
