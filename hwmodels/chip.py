@@ -87,5 +87,5 @@ def bytes_per_ps(chip: Chip, key: str) -> float:
 
 
 def buffer_bytes(chip: Chip, buffer: str) -> int:
-    """The capacity of L1, L0A, L0B, L0C or one UB."""
+    """The capacity of L1, L0A, L0B, L0C, BT or one UB."""
     return int(chip[f"buffers.{buffer.lower()}_kib"]) << 10

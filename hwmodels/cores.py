@@ -57,10 +57,11 @@ class Core:
         self.buffers: dict[str, NDArray[np.uint8]] = {}
 
     def buffer(self, name: str) -> NDArray[np.uint8]:
-        """L1, L0A, L0B, L0C or UB at its real capacity. As on hardware, it keeps what tasks left in it."""
+        """L1, L0A, L0B, L0C, BT or UB at its real capacity. As on hardware, it keeps what tasks left in it."""
         if name not in self.buffers:
             nbytes = buffer_bytes(self._chip, name)
-            self.buffers[name] = zero_pages(nbytes * (2 if name == "L0C" else 1))  # Room for rounding errors.
+            # Exact sums keep their rounding errors in a second half behind L0C.
+            self.buffers[name] = zero_pages(nbytes * (2 if name == "L0C" else 1))
             take_at_once(self.buffers[name], 0, nbytes)
             self.buffers[name][:nbytes] = POISON_BYTE
         return self.buffers[name]

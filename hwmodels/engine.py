@@ -34,7 +34,7 @@ class Engine(simpy.Environment):
 
     @property
     def events(self) -> int:
-        """About how many have been scheduled."""
+        """About how many have been scheduled. SimPy's counter cannot be read without adding one."""
         return next(self._eid)
 
     def after(self, delay_ps: int) -> simpy.Timeout:

@@ -1,7 +1,7 @@
 """Max-min fair sharing of bandwidth. One solver serves L2, HBM and the links.
 
 Transfers on the same route move at the same rate, so the solver works on routes. It settles once per
-instant, and only for the routes that share a resource with a change.
+instant, and only for the routes that share a resource with a change, unless some route is very wide.
 """
 
 import heapq
@@ -72,7 +72,7 @@ class FairShare:
         self._finishes: list[tuple[int, int, _Group]] = []
         self._alarms: list[int] = []
         self._serial = 0
-        self._wide = 0  # How many of the groups are.
+        self._wide = 0  # How many groups cross more than _WIDE resources.
         self._numbers: dict[Bandwidth, int] = {}
         self._capacities: list[float] = []
 
@@ -101,7 +101,7 @@ class FairShare:
             if due == group.due_ps:
                 group.catch_up(now)
                 group.due_ps = -1
-                # Due times are rounded, so whatever is within a picosecond of its end is done.
+                # Due times are rounded, so whatever is within half a picosecond of its end is done.
                 reach = max(group.flows[0][0], group.served + group.rate / 2)
                 while group.flows and group.flows[0][0] <= reach:
                     heapq.heappop(group.flows)[2].succeed()

@@ -103,6 +103,7 @@ class Operand(NamedTuple):
 class Instr:
     """`op` is `copy`, `mmad`, `fixpipe` or the name of a vector operation.
 
+    For the hazard checker alone, it may also name an access by S or the AICPU, such as `get_value`.
     A `fixpipe` with two outputs is a dual-dst copy, which halves its source along the axis that differs.
     A `fixpipe` multiplies by its second input, if any. An `mmad` starts from its third, a bias, if any.
     """
