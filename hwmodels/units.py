@@ -10,6 +10,7 @@ _DIMENSIONS = (
     _BYTES,
     {f"{name}/s": size for name, size in _BYTES.items()},
     {"ps": 1, "ns": 10**3, "us": 10**6, "\u00b5s": 10**6, "\u03bcs": 10**6, "ms": 10**9, "s": 10**12},
+    {"share": 100, "%": 1},
     {"Hz": 1, "kHz": 10**3, "MHz": 10**6, "GHz": 10**9},
 )
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(\S*)\s*")
@@ -22,8 +23,8 @@ def convert(value: object, unit: str) -> float:
             raise ValueError(f"found {value}, needs a finite number of {unit}")
         return value
     match = _QUANTITY.fullmatch(value) if isinstance(value, str) else None
-    if not match:
-        raise ValueError(f"found {value!r}, needs a number of {unit}")
+    if not match or match[2].startswith(","):
+        raise ValueError(f"found {value!r}, needs a number of {unit}" + ", without a comma" * bool(match))
     number, given = Fraction(match[1].replace("_", "")), match[2] or unit
     if given != unit:
         scales = next((scales for scales in _DIMENSIONS if unit in scales), {unit: 1})

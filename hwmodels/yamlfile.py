@@ -7,6 +7,7 @@ import codecs
 import re
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ MAX_FILE_BYTES = 8 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
 
+GROUPED = re.compile(r"(?<![\w.])[1-9]\d{0,2},0\d\d(?![\w.])")  # In a list, 1,024 would be 1 and 24.
 _INT = re.compile(r"[-+]?\d+(_\d+)*")
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -38,10 +40,10 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def line(self, path: KeyPath) -> str:
-        """`file:line` of `path`, or of its nearest parent that is in the file."""
+        """`file:line` of `path`, or of its nearest parent that is in the file. What is from no file has no line."""
         while path and path not in self.lines:
             path = path[:-1]
-        return f"{self.name}:{self.lines.get(path, 1)}"
+        return f"{self.name}:{self.lines[path]}" if path in self.lines else self.name
 
     def where(self, path: KeyPath) -> str:
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
@@ -118,7 +120,7 @@ def parse_yaml(text: str, name: str, loader: Any = yaml.BaseLoader) -> Document:
         raise InputError(f"{name}:{line}: holds a control character; save the file as UTF-8 text") from None
     except RecursionError:
         raise InputError(f"{name}:1: nested deeper than the limit of {MAX_DEPTH} levels") from None
-    builder = _Builder(Document(name))
+    builder = _Builder(Document(name, lines={(): 1}))
     builder.document.data = None if root is None else builder.build(root, ())
     return builder.document
 
@@ -151,6 +153,14 @@ class _Builder:
         if isinstance(node, yaml.SequenceNode):
             for index, item in enumerate(node.value):
                 self.document.lines[(*path, index)] = item.start_mark.line + 1
+            for one, other in pairwise(node.value):
+                is_tight = one.end_mark.index + 1 == other.start_mark.index and isinstance(one.value, str)
+                if (
+                    is_tight
+                    and isinstance(other.value, str)
+                    and GROUPED.fullmatch(both := f"{one.value},{other.value}")
+                ):
+                    raise self.document.error(path, f"found {both}, needs {both.replace(',', '')} without the comma")
             return [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
         mapping = {}
         for name, (key, value) in self._entries(node, path, len(path)).items():

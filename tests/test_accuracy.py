@@ -11,7 +11,8 @@ import yaml
 
 import cannsim_perf
 from cannsim_perf import InputError
-from cannsim_perf.study.accuracy import calibrate, fitting, predict
+from cannsim_perf.study.accuracy import calibrate, fitting, msprof, predict
+from cannsim_perf.study.accuracy.columns import Cells
 from cannsim_perf.study.accuracy.scores import Point, scores
 from cannsim_perf.study.accuracy.surrogate import Surrogate
 from cannsim_perf.study.accuracy.tables import read_table, read_tables
@@ -335,3 +336,19 @@ def test_sliding_windows_cover_the_result_once(m, n, cores):
 
 def test_the_published_moe_verifies():
     assert cannsim_perf.run("published/moe", {"ranks": 2, "bs": 8, "hidden": 256, "experts": 16}).verified
+
+
+def profile_row(input_shapes, **cells):
+    cells |= {"type": "MatMul", "input_shapes": input_shapes, "input_data_types": "FLOAT;FLOAT"}
+    return msprof.case_of(Cells(cells | {"output_shapes": "48,64", "output_data_types": "FLOAT"}, str), "profile")
+
+
+@pytest.mark.parametrize("shape", ["4096," * 12 + "-1", "9" * 5000], ids=["dynamic axis", "endless size"])
+def test_a_long_wrong_shape_in_a_profile_is_refused_at_once(shape):
+    with pytest.raises(InputError, match="needs sizes such as"):
+        profile_row(f"{shape};64,256")
+
+
+def test_a_profiled_product_keeps_hf32_when_its_weight_is_in_fractals():
+    case = profile_row("[48, 256];32,4,16,8", input_formats="ND;FRACTAL_NZ", hf32_eligible="YES")
+    assert dict(case.attributes) == {"a_trans": False, "b_trans": True, "hf32": True}

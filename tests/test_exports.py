@@ -81,6 +81,7 @@ def test_report_redraws_the_same_files_from_a_stored_run(make, cli, tmp_path):
 def test_an_excerpt_has_its_window_and_its_lanes(matmul, cli, tmp_path):
     done = cli("report", matmul[1], "--window", "24:26.5", "--lanes", "core 1 * mte*,host", "-o", "part.svg")
     texts = texts_of(tmp_path / "part.svg")
+    assert cli("report", matmul[1], "-o", "part.svg").returncode == 0
     assert done.returncode == 0 and {"24.0", "26.5"} <= set(texts) and "23.5" not in texts
     assert [each for each in texts if each.startswith(("core", "host main"))] == [
         "host main",

@@ -151,6 +151,7 @@ def test_other_spellings_of_a_scenario(clean, tmp_path, old, new):
         ("910B2", "910b2"),
         ("1600", "1.6 TB/s"),
         ("1600", "1.6e3"),
+        ("1600", "3200\n  efficiency: 50%"),
         ("64", "64KiB"),
         ("64", '"64"'),
         ("value: 2,", "value: 2us,"),
@@ -177,6 +178,9 @@ def test_a_switch_reaches_a_kernel_as_one_unless_it_takes_text(clean, tmp_path, 
         ("  m: 10", "\tm: 10", "s.yaml:6: not valid YAML: found a tab"),
         ("  n: 1024", "  n\uff1a1024", "line 7 has the full-width"),
         ("  n: 1024", "  n: 1024\n  n: 8", "s.yaml:8: the key 'n' is already given on line 7"),
+        ("[count]", "[1,024]", "s.yaml:15: tensors.v.shape: found 1,024, needs 1024"),
+        ("[m, m]", "(m, m)", "s.yaml:14: .* needs square ones"),
+        ("rate_gb_s: 50", "rate_gb_s: '1,600'", "needs a number of GB/s, without a comma"),
         ("tensors:", "tensor:", "s.yaml:11: tensor: unknown key; did you mean 'tensors'"),
         ("b_trans", "btrans", "s.yaml:18: .*did you mean 'b_trans'"),
         (SCENARIO[SCENARIO.index("steps:") :], "steps: []", "s.yaml:16: steps: found .., needs at least one"),
@@ -228,6 +232,38 @@ def test_a_wrong_array_is_refused(tmp_path, array, message):
 def test_a_key_that_names_nothing_is_refused(cli, flag):
     done = cli(flag.split()[0], "examples/matmul", *flag.split()[1:])
     assert done.returncode == 2 and "the setting mm names no param or option; did you mean 'm'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sweep --vary m=1,024,2,048", "found 1,024, needs numbers without commas"),
+        ("sweep --vary chip.hbm.efficiency=0.5:1", "needs a step"),
+        ("run --set ranks=0", "error: the setting ranks: found 0"),
+    ],
+)
+def test_a_setting_that_could_be_misread_is_refused(cli, arguments, message):
+    done = cli(arguments.split()[0], "examples/matmul", *arguments.split()[1:])
+    assert done.returncode == 2 and message in done.stderr
+
+
+def test_text_in_place_of_a_dict_is_refused():
+    with pytest.raises(InputError, match="vary: found 'm=1,2', needs a dict"):
+        cannsim_perf.compare("examples/matmul", vary="m=1,2")
+
+
+@pytest.mark.parametrize("kind", ["pypto.frontend.jit", "ac.kernel('vector')", "ac.kernel('aicpu')"])
+def test_an_error_in_a_kernel_of_any_kind_keeps_its_type_and_line_and_an_exit_is_no_success(write, cli, kind):
+    annotation = "" if "pypto" in kind else ": ac.Ptr"
+    code = f"import pypto, sys\nfrom cannsim_perf import ascendc as ac\n@{kind}\ndef f(x{annotation}):\n    BODY"
+    step = "{kernel: 'k.py:f', out: [x]}"
+    path = write("s.yaml", f"chip: 950PR\ntensors: {{x: {{shape: [8], dtype: fp32}}}}\nsteps: [{step}]")
+    write("k.py", code.replace("BODY", "1 / 0"))
+    done = cli("run", path)
+    assert done.returncode == 1 and re.search(r'(?s)k.py", line 5, in f.*ZeroDivisionError', done.stderr)
+    write("k.py", code.replace("BODY", "sys.exit()"))
+    with pytest.raises(Fault, match=r"calls sys.exit\(\)"):
+        cannsim_perf.run(path)
 
 
 def test_check_says_whether_code_runs(cli):

@@ -11,8 +11,6 @@ from cannsim_perf.comm.execution import Execution
 from cannsim_perf.comm.schedule import OUTPUT
 from cannsim_perf.device import effects
 from cannsim_perf.report import chrome_trace
-from cannsim_perf.study.accuracy import msprof
-from cannsim_perf.study.accuracy.columns import Cells
 from hwmodels import sharing
 from hwmodels.engine import Engine
 from hwmodels.sharing import Bandwidth, FairShare, Route
@@ -88,19 +86,3 @@ def test_one_wrong_rank_of_an_all_reduce_is_found_among_equal_ones(monkeypatch):
 
     monkeypatch.setattr(Execution, "apply", spoiling)
     assert [step.rank for step in cannsim_perf.run("examples/all_reduce").steps if not step.verified] == [5]
-
-
-def profile_row(input_shapes, **cells):
-    cells |= {"type": "MatMul", "input_shapes": input_shapes, "input_data_types": "FLOAT;FLOAT"}
-    return msprof.case_of(Cells(cells | {"output_shapes": "48,64", "output_data_types": "FLOAT"}, str), "profile")
-
-
-@pytest.mark.parametrize("shape", ["4096," * 12 + "-1", "9" * 5000], ids=["dynamic axis", "endless size"])
-def test_a_long_wrong_shape_in_a_profile_is_refused_at_once(shape):
-    with pytest.raises(InputError, match="needs sizes such as"):
-        profile_row(f"{shape};64,256")
-
-
-def test_a_profiled_product_keeps_hf32_when_its_weight_is_in_fractals():
-    case = profile_row("[48, 256];32,4,16,8", input_formats="ND;FRACTAL_NZ", hf32_eligible="YES")
-    assert dict(case.attributes) == {"a_trans": False, "b_trans": True, "hf32": True}

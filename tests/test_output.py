@@ -142,3 +142,49 @@ def test_output_is_plain_when_piped_or_under_no_color():
 
     piped = subprocess.check_output([*COMMAND, "chips"], env=os.environ | {"FORCE_COLOR": "1"})
     assert [b"\x1b" in each for each in (on_terminal(), on_terminal(NO_COLOR="1"), piped)] == [True, False, False]
+
+
+def test_a_closed_pipe_changes_no_exit_code_and_a_full_one_is_an_error():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*COMMAND, "chips", "950PR"], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, b"")
+    if os.path.exists("/dev/full"):
+        with open("/dev/full", "wb") as full:
+            done = subprocess.run([*COMMAND, "list"], stdout=full, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, done.stderr) == (
+            2,
+            "error: cannot write to standard output: No space left on device\n",
+        )
+
+
+def test_a_program_that_raises_leaves_the_earlier_run(earlier, tmp_path, write, cli):
+    write("early.py", "def f(:")
+    write(
+        "late.py",
+        "import acl\nacl.init()\nacl.rt.set_device(0)\nacl.rt.memset(acl.rt.malloc(64, 0)[0], 64, 0, 64)\n1 / 0",
+    )
+    assert [cli("exec", "--out", "o", "--no-plots", name).returncode for name in ("early.py", "late.py")] == [1, 1]
+    assert {name: raw for name, raw in contents(tmp_path / "o").items() if name.parts[0] != "failed"} == earlier
+    assert "ends with ZeroDivisionError" in (tmp_path / "o/failed/result.json").read_text()
+
+
+def test_a_run_does_not_replace_its_own_input(earlier, tmp_path, write):
+    tensors = "{x: {shape: [64, 64], dtype: fp32, init: {file: o/outputs/left.npy}}}"
+    path = write("s.yaml", f"chip: 950PR\ntensors: {tensors}\nsteps: [{{op: relu, in: [x], out: [x]}}]")
+    with pytest.raises(InputError, match=r"left.npy is an input"):
+        cannsim_perf.run(path, out=tmp_path / "o")
+    assert contents(tmp_path / "o") == earlier
+
+
+@pytest.mark.parametrize(
+    "arguments", ["predict t.csv -o other.csv", "calibrate t.csv --chip 910B2 -o s.yaml", "report o -o mine.svg"]
+)
+def test_a_named_output_replaces_no_work_of_the_users(earlier, tmp_path, write, cli, arguments):
+    for name in ("t.csv", "other.csv"):
+        write(name, "chip,op,shapes,dtype,duration_us\n910B2,relu,8,fp16,2")
+    write("s.yaml", "chip: 910B2")
+    write("mine.svg", "<svg/>")
+    before, done = contents(tmp_path), cli(*arguments.split())
+    assert done.returncode == 2 and "not an earlier output" in done.stderr and contents(tmp_path) == before

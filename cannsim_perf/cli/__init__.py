@@ -1,49 +1,28 @@
 """The `cannsim-perf` command: arguments in, tables out."""
 
 import gc
-import io
-import os
 import sys
-import traceback
-from pathlib import Path
 
-_PACKAGES = tuple(str(Path(__file__).parents[2] / name) + os.sep for name in ("cannsim_perf", "hwmodels"))
+_INTERRUPTED = 130
 
 
 def main() -> None:
     # A run keeps millions of small objects alive, and the default would search them all again and again.
     gc.set_threshold(200_000, 10, 100)
-    from cannsim_perf.cli.commands import app
-
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the terminal's encoding.
     try:
-        app(prog_name="cannsim-perf")
+        from cannsim_perf.cli.commands import app
+        from cannsim_perf.cli.output import guard_stdout
+
+        guard_stdout()
+        try:
+            app(prog_name="cannsim-perf")
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
     except Exception as error:
-        sys.exit(_report(error))
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # As it leaves a compiled module.
+            sys.exit(_INTERRUPTED)
+        from cannsim_perf.cli.failure import report
 
-
-def _report(error: Exception) -> int:
-    """Print the error, and give the exit code."""
-    from cannsim_perf.cli.terminal import complain
-    from cannsim_perf.errors import Fault, InputError
-
-    if isinstance(error, InputError | Fault):
-        complain(f"{'error' if isinstance(error, InputError) else 'fault'}: {error}")
-        return 2 if isinstance(error, InputError) else 1
-    if isinstance(error, MemoryError):
-        print("error: the data does not fit in this computer's memory; try --no-data", file=sys.stderr)
-        return 2
-    # If the user's own Python raised, start the traceback at their code.
-    shown = traceback.TracebackException.from_exception(error)
-    if error.__cause__ is not None and isinstance(error.__cause__, Fault):
-        _report(error.__cause__)
-        shown.__cause__ = None
-    ours = (*_PACKAGES, os.path.dirname(sys.modules["typer"].__path__[0]), os.path.dirname(os.__file__), "<frozen")
-    theirs = [index for index, frame in enumerate(shown.stack) if not frame.filename.startswith(ours)]
-    if theirs or isinstance(error, SyntaxError):
-        shown.stack[:] = [
-            f for f in shown.stack[theirs[0] if theirs else len(shown.stack) :] if not f.filename.startswith(_PACKAGES)
-        ]
-    print("".join(shown.format()), end="", file=sys.stderr)
-    return 1
+        sys.exit(report(error))

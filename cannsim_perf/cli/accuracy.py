@@ -37,7 +37,6 @@ def predict(
 ) -> None:
     """Add predicted_us to a table of operators or collectives, and report the errors."""
     from cannsim_perf.errors import InputError
-    from cannsim_perf.report.folder import check_file
     from cannsim_perf.study.accuracy import predict as study
     from cannsim_perf.study.accuracy.scores import scores
     from cannsim_perf.study.accuracy.tables import read_table
@@ -48,9 +47,7 @@ def predict(
     if output and out:
         raise InputError("-o and --out are both given; -o names the file, --out only its folder")
     output = output or (out or Path("reports", "runs", table.stem)) / "predicted.csv"
-    check_file(output, (".csv", ".tsv", ".txt"))
-    if output.exists() and output.samefile(table):
-        raise InputError(f"-o: {output} is the table itself; give another name")
+    study.check_output(output, table)
     prediction = study.predict(read, figures, jobs, full)
     written = study.write(prediction, output, not no_plots)
     if json:

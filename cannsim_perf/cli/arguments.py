@@ -1,10 +1,17 @@
 """The options that several commands share."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+
+def at_home(path: Path | None) -> Path | None:
+    """A shell leaves the tilde of `--out=~/x` as it is."""
+    return path and Path(os.path.expanduser(path))
+
 
 Scenario = Annotated[str, typer.Argument(help="A YAML file, or a name from `list`.", show_default=False)]
 Settings = Annotated[
@@ -14,7 +21,9 @@ Settings = Annotated[
 Vary = Annotated[
     list[str] | None, typer.Option(metavar="KEY=A,B", help="What differs between the runs. [default: dual_dst=off,on]")
 ]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where files go. [default: reports/runs/NAME]")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", callback=at_home, help="Where files go. [default: reports/runs/NAME]")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 SaveOutputs = Annotated[bool, typer.Option("--save-outputs", help="Write each `out` tensor to outputs/NAME.npy.")]
 NoData = Annotated[bool, typer.Option("--no-data", help="Timing only. The times are the same.")]
@@ -44,6 +53,11 @@ def parse_vary(given: list[str] | None) -> dict[str, list[Any]] | None:
 
 def _listed(text: str) -> list[str]:
     """A comma inside brackets belongs to a value."""
+    from cannsim_perf.errors import InputError
+    from hwmodels.yamlfile import GROUPED
+
+    if grouped := GROUPED.search(text):
+        raise InputError(f"--vary: found {grouped[0]}, needs numbers without commas in them, such as 1024,2048")
     items, depth = [""], 0
     for each in text:
         depth += (each in "[{(") - (each in "]})")

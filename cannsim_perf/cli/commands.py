@@ -143,7 +143,8 @@ def execute(
     result, ending = variant.execute(asked, out, not no_plots, json, what_if)
     # Standard output is the program's own.
     with redirect_stdout(sys.stdout if json else sys.stderr):
-        show(result, json)
+        if json or result.files or not result.ok:
+            show(result, json)
     if isinstance(ending, Exception) or (ending is not None and result.ok):
         raise ending
     if not result.ok:

@@ -51,7 +51,7 @@ def sweep(
         verify=not no_verify,
         full=full,
         trace=not no_trace,
-        out=out or arg.default_out(scenario),
+        out=out or arg.default_out(scenario) / "sweep",
         plots=not no_plots,
         progress=True,
     )
@@ -90,7 +90,7 @@ def tune(
         jobs=jobs,
         verify=not no_verify,
         full=full,
-        out=out or arg.default_out(scenario),
+        out=out or arg.default_out(scenario) / "tune",
         progress=True,
     )
     show(outcome, json)
@@ -109,7 +109,7 @@ def report(
         Path | None,
         typer.Option("-o", metavar="FILE", help="A .png or .svg for the excerpt. [default: DIR/excerpt.png]"),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write there instead.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", callback=arg.at_home, help="Write there instead.")] = None,
     json: arg.Json = False,
 ) -> None:
     """Draw a stored run again; with --window, --lanes or -o, an excerpt of its timeline."""

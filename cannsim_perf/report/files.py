@@ -1,5 +1,6 @@
 """Which files each command leaves."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from cannsim_perf.result import BandwidthRow, Comparison, Outcome, Result, Sweep
 PAGE = "report.html"
 
 
-def check_run(out: Path, plots: bool) -> None:
-    check_folder(out, ["result.json", "trace.json", TRACE_FILE, "op_summary.csv", *["timeline.png", PAGE] * plots])
+def check_run(out: Path, plots: bool, inputs: Iterable[Path] = ()) -> None:
+    names = ["result.json", "trace.json", TRACE_FILE, "op_summary.csv"]
+    check_folder(out, names + ["timeline.png", PAGE] * plots, inputs)
 
 
-def check_comparison(out: Path, plots: bool) -> None:
-    check_folder(out, ["compare.json", *["timeline.png", PAGE] * plots])
+def check_comparison(out: Path, plots: bool, inputs: Iterable[Path] = ()) -> None:
+    check_folder(out, ["compare.json", *["timeline.png", PAGE] * plots], inputs)
 
 
 def check_sweep(out: Path, plots: bool) -> None:

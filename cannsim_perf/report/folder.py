@@ -10,40 +10,61 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cannsim_perf.errors import InputError
 
-MAKER = "cannsim-perf"  # A PNG's `Software`.
+MAKER = "cannsim-perf"  # In a picture's metadata.
 _MANIFEST = ".cannsim-perf-files"
 _STAGE = ".cannsim-perf-stage-"
 # What tells a reader that a folder holds a run: the first to go, and the last to come.
 RECORDS = ("result.json", "compare.json", "sweep.json", "tune.json")
 
 
-def check_folder(out: Path, names: Iterable[str] = ()) -> None:
-    """Fail before a long run, not after it. `names` are files that it will write."""
+def check_folder(out: Path, names: Iterable[str] = (), inputs: Iterable[Path] = ()) -> None:
+    """Fail before a long run, not after it. `names` are files that it will write, and `inputs` some that it reads."""
     existing = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"cannot write to {out}: {existing} is not a writable folder")
     with _writing(out), _locked(existing):
         _check_ours(out, [Path(name) for name in names])
+        for path in {each.resolve() for each in inputs} & {(out / name).resolve() for name in _listed(out)}:
+            raise InputError(f"{path} is an input, and this run would replace it; move it, or use another --out")
 
 
-def check_file(out: Path, suffixes: tuple[str, ...]) -> None:
+def holds_run(out: Path) -> bool:
+    return any(_is_record(out / name) for name in RECORDS)
+
+
+def check_file(out: Path, suffixes: tuple[str, ...], is_precious: Callable[[bytes], object]) -> None:
+    """`is_precious` says from the start of a file that is there whether it is the user's own work."""
     if out.is_dir() or out.suffix.lower() not in suffixes:
-        raise InputError(f"-o: found {'the folder ' * out.is_dir()}{out}, needs a file that ends in {suffixes[0]}")
+        endings = " or ".join(suffixes[:2])
+        raise InputError(f"-o: found {'the folder ' * out.is_dir()}{out}, needs a file that ends in {endings}")
     check_folder(out.parent)
+    if (start := _start_of(out)) and (is_precious(start) or not os.access(out, os.W_OK)):
+        raise InputError(f"-o: {out} is not an earlier output that may be replaced; give another name")
 
 
 def write_file(out: Path, write: Callable[[Path], object]) -> Path:
     """One file by itself. `write` is given a path beside it."""
-    with _writing(out), _stage_in(out.parent) as stage:
-        write(stage / out.name)
-        os.replace(stage / out.name, out)
-    return out
+    return write_together({out: write})[0]
+
+
+def write_together(writers: Mapping[Path, Callable[[Path], object] | None]) -> list[Path]:
+    """Files that belong to each other. One without a writer is removed."""
+    targets = {path.resolve(): write for path, write in writers.items()}
+    with _writing(next(iter(writers))), ExitStack() as stack:
+        made = {path: stack.enter_context(_stage_in(path.parent)) / path.name for path in targets}
+        for path, write in targets.items():
+            if write is not None:
+                write(made[path])
+        with _uninterrupted():
+            for path, write in targets.items():
+                path.unlink(missing_ok=True) if write is None else os.replace(made[path], path)
+    return [path for path, write in writers.items() if write is not None]
 
 
 def write_folder(out: Path, write: Callable[[Path], object], keep: bool = False) -> list[Path]:
@@ -72,9 +93,17 @@ def unused_path(folder: Path, name: str, suffix: str = "") -> Path:
 
 
 def is_our_picture(path: Path) -> bool:
+    return has_our_mark(_start_of(path))
+
+
+def has_our_mark(start: bytes) -> bool:
+    return any(mark.format(MAKER).encode() in start for mark in ("Software\0{}", "<dc:title>{}</dc:title>"))
+
+
+def _start_of(path: Path) -> bytes:
     with suppress(OSError), path.open("rb") as file:
-        return b"Software\0" + MAKER.encode() in file.read(512)
-    return False
+        return file.read(4096)
+    return b""
 
 
 def _listed(folder: Path) -> list[Path]:
@@ -91,7 +120,7 @@ def _check_ours(out: Path, names: list[Path]) -> None:
     whole = out.resolve()
     ours = {*_listed(out), *(Path(*each.parts[1:]) for each in _listed(whole.parent) if each.parts[0] == whole.name)}
     # Copying a folder's contents leaves the hidden manifest behind.
-    is_copy = not ours and any(_is_record(out / name) for name in RECORDS)
+    is_copy = not ours and holds_run(out)
     for name in there:
         if (out / name).is_dir() or not (is_copy or name in ours):
             raise InputError(
@@ -100,9 +129,7 @@ def _check_ours(out: Path, names: list[Path]) -> None:
 
 
 def _is_record(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return re.match(rb'{\s+"format": \d+,\s+"(name|key)":', file.read(64)) is not None
-    return False
+    return re.match(rb'{\s+"format": \d+,\s+"(name|key)":', _start_of(path)) is not None
 
 
 def _swap(stage: Path, out: Path, names: list[Path], keep: bool) -> None:

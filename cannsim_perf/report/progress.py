@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,8 +22,7 @@ def _line() -> Iterator[Callable[[Callable[[], str]], None]]:
     def show(text: Callable[[], str]) -> None:
         nonlocal due, width
         if (now := time.monotonic()) >= due:
-            due, line = now + (_TERMINAL_EVERY_S if terminal else _LOG_EVERY_S), text()
-            line = "".join(each if each.isprintable() else "?" for each in line)
+            due, line = now + (_TERMINAL_EVERY_S if terminal else _LOG_EVERY_S), _printable(text())
             width = max(width, len(line))
             print(f"\r{line:{width}}" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
 
@@ -43,6 +43,22 @@ def progress_line(title: str) -> Iterator[Callable[[int, int, int], None]]:
 
     with _line() as show:
         yield lambda *counts: show(lambda: text(*counts))
+
+
+@contextmanager
+def notice_if_slow(text: str) -> Iterator[None]:
+    """Around work that cannot report how far it is."""
+    timer = threading.Timer(_FIRST_S, lambda: print(_printable(text), file=sys.stderr, flush=True))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in text)
 
 
 @contextmanager

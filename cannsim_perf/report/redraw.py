@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cannsim_perf.errors import InputError
 from cannsim_perf.report import files
-from cannsim_perf.report.folder import check_file, write_file, write_folder
+from cannsim_perf.report.folder import check_file, has_our_mark, write_file, write_folder
 from cannsim_perf.report.plots.figures import save
 from cannsim_perf.report.plots.timeline import plot_excerpt
 from cannsim_perf.result import Outcome, titled_runs
@@ -29,7 +29,7 @@ def draw_excerpt(
     if not runs or not all(run._trace.complete for _, run in runs):
         raise InputError(f"{folder} has no timeline: it is from sweep or tune, or from a run with --no-trace")
     if out is not None:
-        check_file(out, tuple(f".{each}" for each in FORMATS))
+        check_file(out, tuple(f".{each}" for each in FORMATS), lambda start: not has_our_mark(start))
     figure = plot_excerpt(runs, window_us, lanes)
     if out is not None:
         return [write_file(out, lambda path: save(figure, path))]

@@ -11,10 +11,11 @@ import numpy as np
 from cannsim_perf.dtypes import BOOL, INT32, INT64, Array, DType
 from cannsim_perf.errors import suggest
 from cannsim_perf.scenario import values
-from cannsim_perf.scenario.model import Init, Place, TensorSpec
+from cannsim_perf.scenario.model import Init, Place, Scenario, TensorSpec
 from cannsim_perf.scenario.routing import draw_routing, parse_routing
 
-_WORDS = {"rand": Init("rand"), "randn": Init("randn"), "arange": Init("arange"), "zeros": Init("constant", 0)}
+_WORDS = {kind: Init(kind) for kind in ("rand", "randn", "arange")}
+_WORDS |= {"zeros": Init("constant", 0), "ones": Init("constant", 1)}
 _CHUNK = 1 << 14  # Elements made at a time, whose temporaries stay in the cache.
 
 
@@ -95,8 +96,17 @@ def check_init(tensor: TensorSpec, folder: Path, ranks: int) -> None:
             _open(tensor, tensor.init.argument, folder, rank)
 
 
+def init_files(scenario: Scenario) -> list[Path]:
+    patterns = [each.init.argument for each in scenario.tensors.values() if each.init and each.init.kind == "file"]
+    return [_path(scenario.folder, each, rank) for each in patterns for rank in range(scenario.ranks)]
+
+
+def _path(folder: Path, pattern: str, rank: int) -> Path:
+    return folder / pattern.replace("{rank}", str(rank))
+
+
 def _open(tensor: TensorSpec, pattern: str, folder: Path, rank: int) -> Array:
-    at, path = tensor.at / "init" / "file", folder / pattern.replace("{rank}", str(rank))
+    at, path = tensor.at / "init" / "file", _path(folder, pattern, rank)
     try:
         stored: Array = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:

@@ -35,6 +35,8 @@ def _range(what: str, first_text: str, last_text: str, times: str | None, step_t
         value, last, step = (Fraction(str(evaluate(each, {}))) for each in (first_text, last_text, step_text or "1"))
     except ValueError:
         raise InputError(f"{what} needs numbers, as in 16:256:16 or 16:256:x2") from None
+    if step_text is None and (value.denominator, last.denominator) != (1, 1):
+        raise InputError(f"{what} has fractions, and so needs a step, as in 0.5:1:0.1")
     if last < value or step <= bool(times) or (times and value <= 0):
         needs = "a first value above 0 and a factor above 1" if times else "a step above 0"
         raise InputError(f"{what} never reaches its end; needs the smaller end first, and {needs}")

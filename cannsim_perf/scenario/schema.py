@@ -145,6 +145,8 @@ def parse(document: Document) -> ScenarioFile:
 def explain(error: ErrorDetails) -> str:
     kind, path = error["type"], error["loc"]
     if kind == "extra_forbidden":
+        if str(path[-1]).endswith(")"):
+            return "found round brackets, needs square ones for a list"
         return f"unknown key; {suggest(str(path[-1]), _keys_at(path[:-1]))}"
     if kind == "value_error":
         return error["msg"].removeprefix("Value error, ")

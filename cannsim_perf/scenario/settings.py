@@ -35,6 +35,13 @@ class Settings:
             raise InputError(f"the setting {first['loc'][0]}: {explain(first)}") from None
 
 
+def mapping(given: Any, what: str) -> dict[str, Any]:
+    """Of a Python caller's argument, which may be left out."""
+    if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+        raise InputError(f"{what}: found {given!r}, needs a dict such as {{'k': {[16, 32] if what == 'vary' else 16}}}")
+    return dict(given or {})
+
+
 def check_key(key: str, params: list[str]) -> None:
     group, _, rest = key.partition(".")
     if group == "chip" and rest and rest not in FIGURES:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cannsim_perf.compat import pypto
 from cannsim_perf.compat.standins import as_modules
-from cannsim_perf.errors import suggest
+from cannsim_perf.errors import Fault, suggest
 from cannsim_perf.frontend import options
 from cannsim_perf.scenario.model import Place
 from hwmodels.chip import Chip
@@ -49,6 +49,8 @@ class UserCode:
         try:
             with as_modules(self._pypto), options.scoped(options.scope()), redirect_stdout(sys.stderr):
                 yield
+        except SystemExit as error:  # It would pass for the command's own exit.
+            raise Fault(f"a kernel's code calls sys.exit({'' if error.code is None else repr(error.code)})") from None
         finally:
             for folder in self._folders:
                 sys.path.remove(folder)

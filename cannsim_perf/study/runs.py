@@ -1,7 +1,7 @@
 """`run`, `compare` and `check`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,16 @@ from typing import Any
 from cannsim_perf.errors import InputError
 from cannsim_perf.report import files
 from cannsim_perf.report.analysis.verdict import difference
-from cannsim_perf.report.progress import progress_line
+from cannsim_perf.report.progress import notice_if_slow, progress_line
 from cannsim_perf.result import Comparison, Result, variant_name
+from cannsim_perf.scenario.inits import init_files
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.model import Scenario
 from cannsim_perf.scenario.play import Player
 from cannsim_perf.scenario.ranges import expand
 from cannsim_perf.scenario.reuse import Reuse
 from cannsim_perf.scenario.schema import Options
+from cannsim_perf.scenario.settings import mapping
 from cannsim_perf.study.what_if import Rerun, rank_gains, rerun_of
 
 PathLike = str | os.PathLike[str]
@@ -44,13 +46,13 @@ def run(
     With `what_if`, `jobs` processes simulate it again with each main resource twice as fast.
     Raises InputError on bad input, and Deadlock if the simulation is stuck.
     """
-    loaded = load_scenario(scenario, settings or {})
+    loaded = load_scenario(scenario, settings := mapping(settings, "settings"))
     _check_saving(out, data, save_outputs)
     if out is not None:
-        files.check_run(Path(out), plots)
-    result = _play(Player(loaded, data, verify, full, trace), loaded.name, progress)
+        files.check_run(Path(out), plots, init_files(loaded))
+    result = _play(partial(Player, loaded, data, verify, full, trace), loaded.name, progress)
     if what_if:
-        again = partial(_again, scenario, dict(settings or {}), full, data and _is_steered(loaded, full, result))
+        again = partial(_again, scenario, settings, full, data and _is_steered(loaded, full, result))
         result.what_if = rank_gains(result, loaded.chip, loaded.topology, again, jobs, progress)
     if out is not None:
         result.files = files.write_run(result, Path(out), plots, save_outputs)
@@ -77,23 +79,23 @@ def compare(
     A path that ends in .py is a program, which is run as by `exec`, with its `arguments`.
     """
     vary = {"dual_dst": ["off", "on"]} if vary is None else vary
-    if len(vary) != 1:
+    if len(mapping(vary, "vary")) != 1:
         raise InputError(f"compare varies one key, and {len(vary)} were given")
     ((key, given),) = vary.items()
     if not 2 <= len(choices := expand(key, given)) <= _MOST_VARIANTS:
         needs = "at least two values" if len(choices) < 2 else f"at most {_MOST_VARIANTS} values; `sweep` takes more"
         raise InputError(f"{key}: found {len(choices)} to compare, needs {needs}")
-    if key in (settings or {}):
+    if key in (settings := mapping(settings, "settings")):
         raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
-    each_settings = [{**(settings or {}), key: choice} for choice in choices]
+    each_settings = [{**settings, key: choice} for choice in choices]
     _check_saving(out, data, save_outputs)
-    if out is not None:
-        files.check_comparison(Path(out), plots)
     if os.fspath(scenario).lower().endswith(".py"):
         from cannsim_perf.study.variant import Variant, run_variant
 
         if save_outputs:
             raise InputError("a program has no outputs to save; it writes its own")
+        if out is not None:
+            files.check_comparison(Path(out), plots)
         runs = [
             run_variant(Variant([os.fspath(scenario), *arguments], False, each, data, full, trace))
             for each in each_settings
@@ -102,9 +104,11 @@ def compare(
         if arguments:
             raise InputError(f"found the arguments {' '.join(arguments)}, which only a .py program takes")
         variants = [load_scenario(scenario, each) for each in each_settings]
+        if out is not None:
+            files.check_comparison(Path(out), plots, [path for each in variants for path in init_files(each)])
         reuse = Reuse(variants[0]) if key in Options.model_fields else None
         runs = [
-            _play(Player(each, data, verify, full, trace, reuse), f"{key}={each.settings[key]}", progress)
+            _play(partial(Player, each, data, verify, full, trace, reuse), f"{key}={each.settings[key]}", progress)
             for each in variants
         ]
     comparison = Comparison(key=key, runs=runs)
@@ -139,9 +143,11 @@ def _again(scenario: PathLike, settings: dict[str, Any], full: bool, data: bool,
     return rerun_of(run(scenario, {**settings, **more}, data=data, verify=False, full=full, trace=False))
 
 
-def _play(player: Player, title: str, progress: bool) -> Result:
+def _play(compiled: Callable[[], Player], title: str, progress: bool) -> Result:
     if not progress:
-        return player.play()
+        return compiled().play()
     with progress_line(title) as show:
+        with notice_if_slow(f"{title}: compiling"):
+            player = compiled()
         player.runtime.show_progress(show)
         return player.play()

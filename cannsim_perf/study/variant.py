@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from cannsim_perf.errors import Fault, InputError
 from cannsim_perf.report import files
+from cannsim_perf.report.folder import holds_run
 from cannsim_perf.result import Result
 from cannsim_perf.study.pool import ProcessDied, in_own_process
 from cannsim_perf.study.programs import Ended, set_up, simulate
@@ -32,7 +33,12 @@ def execute(variant: Variant, out: Path, plots: bool, quiet_stdout: bool, what_i
     files.check_run(out, plots)
     with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
         ended = simulate(*variant)
-    if what_if:
+    if isinstance(ended.ending, Exception):
+        ended.result.warnings.append(f"the program ends with {type(ended.ending).__name__}")
+        if not ended.result.steps:
+            return ended
+        out = out / "failed" if holds_run(out) else out  # A part of a run does not replace a whole one.
+    elif what_if:
         os.chdir(folder)
         # One at a time, since each may write the program's files.
         again = partial(_again, variant._replace(trace=False))

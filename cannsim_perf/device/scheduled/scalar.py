@@ -15,7 +15,7 @@ from cannsim_perf.device.scheduled.pipes import BlockPipes, Decoded, Place
 from cannsim_perf.device.scheduled.races import Use, uses_of
 from cannsim_perf.device.windows import PeerWindow
 from cannsim_perf.dtypes import Array
-from cannsim_perf.errors import Deadlock, InputError
+from cannsim_perf.errors import Deadlock, InputError, caller_error
 from cannsim_perf.trace import NOBODY
 from hwmodels.chip import time_ps
 from hwmodels.engine import Steps
@@ -23,8 +23,9 @@ from hwmodels.engine import Steps
 if TYPE_CHECKING:
     from cannsim_perf.device.scheduled.launch import Launch
 
-MAX_INSTRUCTIONS = 5_000_000  # For one core in one block, flags included.
+MAX_INSTRUCTIONS = 2_000_000  # For one core in one block, flags included.
 _SCALAR_LINE_BYTES = 64
+_PROGRESS_EVERY = 1 << 14
 _MOST_REREADS = 100_000  # A loop that spins on an element this long is taken to be stuck.
 
 # What the running kernel's calls act on: a ScalarUnit, or an AICPU thread. Each greenlet has its own.
@@ -121,7 +122,7 @@ class ScalarUnit:
         instr = Instr(
             "set_value" if write else "get_value", self._number, (operand,) * write, (operand,) * (not write), site
         )
-        self._count(site)
+        self._count()
         self._now_ps += self._access_ps(place, write)
         if place is not None:
             self._pause(self._catch_up())  # Other cores may write global memory in the meantime.
@@ -159,7 +160,7 @@ class ScalarUnit:
                 yield self._engine.after((self._now_ps - self._engine.now_ps) % period_ps)
             pipes.polling.pop(self._number, None)
 
-        self._count(site)
+        self._count()
         self._now_ps += period_ps
         self._pause(reads())
         self._stall(self._engine.now_ps, window.writer)
@@ -196,13 +197,15 @@ class ScalarUnit:
     def _catch_up(self) -> Steps:
         yield self._engine.after(max(0, self._now_ps - self._engine.now_ps))
 
-    def _count(self, site: str) -> None:
+    def _count(self) -> None:
         self._issued += 1
+        if not self._issued % _PROGRESS_EVERY:
+            self.launch.hardware.world.on_progress()
         if self._issued > MAX_INSTRUCTIONS:
-            raise InputError(f"{site}: a core has issued more than the limit of {MAX_INSTRUCTIONS} instructions")
+            raise caller_error(f"a core has issued more than the limit of {MAX_INSTRUCTIONS:,} instructions in a block")
 
     def _push(self, lane: int, entry: Decoded | Set | Wait, place: Place | None) -> None:
-        self._count(self.launch.name)
+        self._count()
         self._rereads = 0
         if lane not in self._informed:
             self._informed.add(lane)

@@ -42,7 +42,7 @@ def shortened(name: str, most: int = 32) -> str:
 @drawing()
 def as_bytes(figure: Figure, kind: str) -> bytes:
     """`kind` is png or svg."""
-    metadata = {"Software": MAKER} if kind == "png" else dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    metadata = {"Software": MAKER} if kind == "png" else {"Creator": MAKER, "Date": None}
     figure.savefig(buffer := io.BytesIO(), dpi=100, format=kind, metadata=metadata)
     return buffer.getvalue()
 

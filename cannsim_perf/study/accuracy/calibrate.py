@@ -154,9 +154,9 @@ def _errors(name: str, observations: Sequence[Observation], chip: Chip, workers:
 
 
 def check_output(out: Path, original: str, tables: Sequence[Path]) -> None:
-    check_file(out, (".yaml", ".yml"))
     if out.resolve() in (*chipfile.lineage(original), *(each.resolve() for each in tables)):
         raise InputError(f"-o: the new chip rests on {out}, and cannot replace it; give another name")
+    check_file(out, (".yaml", ".yml"), lambda start: b":" in start and b"CALIBRATION:" not in start)
 
 
 def write(outcome: Calibration, original: str, figures: Mapping[str, Any], tables: Sequence[Path], out: Path) -> Path:

@@ -50,6 +50,10 @@ class Cells:
         return value
 
     def count(self, key: str, unit: str = "elements") -> int:
+        if unit == "B" and (
+            short := re.fullmatch(r"([1-9]\d{0,9}) ?([KMG])", self.text(key).upper())
+        ):  # As in hccl_test.
+            return int(short[1]) << 10 * (1 + "KMG".index(short[2]))
         # 4.096 can only be a grouped whole number here, but 4.000 may be four.
         if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", self.text(key)) and not re.fullmatch(
             r"\d+[.,]000", self.text(key)

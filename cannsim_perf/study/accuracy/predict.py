@@ -3,13 +3,13 @@
 import csv
 import io
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cannsim_perf.errors import InputError
-from cannsim_perf.report.folder import is_our_picture, write_file
+from cannsim_perf.report.folder import check_file, is_our_picture, write_together
 from cannsim_perf.report.sheets import plain_cell
 from cannsim_perf.study import pool
 from cannsim_perf.study.accuracy.methods import Job, time_job
@@ -68,6 +68,16 @@ def predict(table: Table, figures: Mapping[str, Any], workers: int | None, full:
     return prediction
 
 
+def check_output(out: Path, table: Path) -> None:
+    def is_table(start: bytes) -> bool:
+        text = start.replace(b"\0", b"").lower()  # It may be UTF-16.
+        return (b"dtype" in text or b"duration" in text) and ADDED_COLUMNS[0].encode() not in text
+
+    if out.exists() and out.samefile(table):
+        raise InputError(f"-o: {out} is the table itself; give another name")
+    check_file(out, (".csv", ".tsv", ".txt"), is_table)
+
+
 def write(prediction: Prediction, out: Path, plots: bool) -> list[Path]:
     """The table's own cells and separator are kept. The plot goes beside it."""
     sheet, text = prediction.table.sheet, io.StringIO()
@@ -85,17 +95,18 @@ def write(prediction: Prediction, out: Path, plots: bool) -> list[Path]:
             map(plain_cell, [*(cells[at] for at in kept), *(shown, row.reason or "")[: len(added)], *surplus])
         )
     encoding, plot = "utf-8-sig" if sheet.marked else "utf-8", _plot_path(out)
-    written = [write_file(out, lambda path: path.write_text(text.getvalue(), encoding, newline=""))]
+    writers: dict[Path, Callable[[Path], object] | None] = {
+        out: lambda path: path.write_text(text.getvalue(), encoding, newline=""),
+        plot: None,  # It would show the numbers of an earlier run.
+    }
     if plots and (points := prediction.points):
         from cannsim_perf.report.plots.accuracy import plot_accuracy
         from cannsim_perf.report.plots.figures import save
 
         whole = scores(points)[0]
         title = f"{sheet.path.name}: median error {whole.median_percent:.1f}%, 90th percentile {whole.p90_percent:.1f}%"
-        written.append(write_file(plot, lambda path: save(plot_accuracy(points, title), path)))
-    else:
-        plot.unlink(missing_ok=True)  # It would show the numbers of an earlier run.
-    return written
+        writers[plot] = lambda path: save(plot_accuracy(points, title), path)
+    return write_together(writers)
 
 
 def _plot_path(out: Path) -> Path:

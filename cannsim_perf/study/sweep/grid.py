@@ -15,7 +15,7 @@ from cannsim_perf.result import Sweep, setting_text
 from cannsim_perf.scenario import catalog, schema
 from cannsim_perf.scenario.load import read_scenario
 from cannsim_perf.scenario.ranges import MAX_POINTS, expand
-from cannsim_perf.scenario.settings import check_key, plain_value
+from cannsim_perf.scenario.settings import check_key, mapping, plain_value
 from cannsim_perf.study import pool
 from cannsim_perf.study.sweep.inputs import unchanged
 from cannsim_perf.study.sweep.point import COLUMNS, METRICS, Answer, Effort, Point, Store, failed, simulate
@@ -31,7 +31,7 @@ def sweep(
     metric: str = "latency_us",
     jobs: int | None = None,
     scheduler: str | None = None,
-    include: Sequence[PathLike] = (),
+    include: Sequence[PathLike] | PathLike = (),
     data: bool = True,
     verify: bool = True,
     full: bool = False,
@@ -44,8 +44,9 @@ def sweep(
 
     A point that fails is a row with its reason. With `out`, points are stored as they end, for later sweeps.
     """
-    settings, (path, name) = dict(settings or {}), catalog.locate(scenario)
-    grid = _grid(path, settings, vary)
+    settings, (path, name) = mapping(settings, "settings"), catalog.locate(scenario)
+    grid = _grid(path, settings, mapping(vary, "vary"))
+    include = [include] if isinstance(include, str | os.PathLike) else include
     _check_means(metric, jobs, scheduler, include)
     folder = None if out is None else Path(out)
     if folder is not None:
@@ -84,10 +85,10 @@ def sweep(
     return outcome
 
 
-def _grid(path: Path, settings: Mapping[str, Any], vary: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def _grid(path: Path, settings: Mapping[str, Any], vary: Mapping[str, Any]) -> dict[str, list[Any]]:
     document = read_scenario(path)
     file = schema.parse(document)
-    for key in sorted(settings.keys() & (vary or {}).keys()):
+    for key in sorted(settings.keys() & vary.keys()):
         raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
     for key in settings:
         check_key(key, list(file.params))

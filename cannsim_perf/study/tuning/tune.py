@@ -12,10 +12,11 @@ from cannsim_perf.ops.operator import AUTO
 from cannsim_perf.report import files
 from cannsim_perf.report.folder import check_folder
 from cannsim_perf.result import Result, Tuning, setting_text
+from cannsim_perf.scenario.inits import init_files
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.play import Player
 from cannsim_perf.scenario.room import check_room
-from cannsim_perf.scenario.settings import plain_value
+from cannsim_perf.scenario.settings import mapping, plain_value
 from cannsim_perf.study.tuning.knobs import chosen_knob, find_knobs
 from cannsim_perf.study.tuning.search import Job, Search, Tiling, Trial, shapes_of, timing_only
 
@@ -43,13 +44,14 @@ def tune(
 
     At most `budget` tilings are timed. The winner is never slower than the given tiling or the automatic one.
     """
-    settings = dict(settings or {})
+    settings, vary = mapping(settings, "settings"), mapping(vary, "vary")
+    steps = [steps] if isinstance(steps, str) else steps
     if budget < 2 or (vary and steps):
         raise InputError("--budget: needs at least 2" if budget < 2 else "give --step or --vary, not both")
     loaded = load_scenario(scenario, settings)
     knobs = [[chosen_knob(loaded, *each) for each in vary.items()]] if vary else find_knobs(loaded, steps)
     if out is not None:
-        check_folder(Path(out), ["tune.json", "tune.csv"])
+        check_folder(Path(out), ["tune.json", "tune.csv"], init_files(loaded))
     if verify:
         check_room(loaded, verify)
     first = (player := timing_only(loaded, full)).play()
