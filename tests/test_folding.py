@@ -207,3 +207,7 @@ def test_a_schedule_by_columns_gives_the_bits_of_single_moves_also_in_place(shif
 
     (fast, folded), (full, _) = sums(False), sums(True)
     assert folded["rounds"] and (fast == full).all()
+
+
+def test_cores_with_unequal_work_that_compete_for_l2_are_not_folded(run):
+    assert not run(matmul(5328, 1952, 3856, "910C", activation="gelu"), data=False).folded

@@ -71,7 +71,7 @@ class LongPhase:
         self._stretch_ps: list[int] = []
         if self._disturbed is not None:
             self._traffic.reach(self._waves - 1)
-            self._steadiness = Steadiness(self._programs, self._traffic.miss_shares)
+            self._steadiness = Steadiness(self._programs, self._traffic.miss_shares, self._traffic.fetch_shares)
 
     def run(self) -> Steps:
         yield from run_blocks(self._hardware, self._usage, self._tasks[0].kind, len(self._tasks), self._run_block)

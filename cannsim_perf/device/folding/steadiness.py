@@ -17,20 +17,24 @@ from hwmodels.cores import CoreKind
 
 _MOST_DRIFT = 0.004  # Between cores, as a share of the time.
 _LEAST_INSTRUCTIONS = 4000  # In a run of waves. Short tiles overlap their neighbours, so it takes more of them.
+_OPENING_WAVES, _LEAST_WAVES = 3, 3  # That are never taken as steady, and in a run.
+_MOST_IMBALANCE = 0.006  # Of the phase: how much later than the mean core the last may end, if they compete.
 _RUNS, _RUN_WAVES, _MOST_CHANGE = 3, 8, 0.005
 _SATURATED, _MOST_RIPPLE = 0.995, 0.012  # Waves differ by how many new panels they fetch.
-_LOADS = LANE[AIC, "MTE2"]
+_MOST_CREEP = 0.003  # Of the other lanes. Stores meet less and less while the cores drift apart.
+_LOADS, _CUBE = LANE[AIC, "MTE2"], LANE[AIC, "M"]
 _LIKE_LOAD = 0.06  # In bytes of HBM for each byte asked of L2.
 _ODD_SHARE = 0.06  # So many waves may load HBM unlike those that were measured.
 
 
 class Steadiness:
-    """`programs` is by wave and core, and `loads` by wave."""
+    """`programs` is by wave and core, and `loads` and `fetches` are by wave."""
 
-    def __init__(self, programs: Sequence[Sequence[Program]], loads: Sequence[float]) -> None:
+    def __init__(self, programs: Sequence[Sequence[Program]], loads: Sequence[float], fetches: Sequence[float]) -> None:
         self._programs = programs
-        self._loads = np.array(loads)
+        self._loads, self._fetches = np.array(loads), np.array(fetches)
         self._run = -(-_LEAST_INSTRUCTIONS // sum(len(each.instrs) for each in programs[0]))
+        self._run = max(self._run, _LEAST_WAVES)
         self._runs = 1
         # Tiles on vector cores overlap more deeply and alternate between buffers, so it takes two like, even runs.
         if any(each.kind is not CoreKind.AI_CORE for each in programs[0]):
@@ -52,10 +56,15 @@ class Steadiness:
         """The waves from `first` on that can be estimated, once that is nearly all of them."""
         end, long_run = self.measured, max(_RUN_WAVES, self._run)
         steady = range(end - self._run * self._runs, end)
-        if steady.start > 0 and not end % self._run and self._in_step(steady) and self._level(steady, self._runs):
+        if (
+            steady.start >= _OPENING_WAVES
+            and not end % self._run
+            and self._in_step(steady)
+            and self._level(steady, self._runs)
+        ):
             return self._like(steady, first)
         steady = range(end - 2 * self._run, end)
-        if steady.start > 0 and self._saturated(steady) and self._level(steady, 2, _MOST_RIPPLE):
+        if steady.start >= _OPENING_WAVES and self._saturated(steady) and self._level(steady, 2, _MOST_RIPPLE):
             return self._like(steady, first)
         if end > (_RUNS + 1) * long_run and not end % long_run:
             steady = range(end - _RUNS * long_run, end)
@@ -76,7 +85,9 @@ class Steadiness:
         found = np.array([self._times_ps[wave].sum(0) for wave in waves])
         usual = np.array([sum(means[program] for program in self._programs[wave]) for wave in waves])
         found, usual = (each.reshape(runs, -1, each.shape[1]).sum(1) for each in (found, usual))
-        return bool((np.abs(found - usual) <= most_change * usual).all())
+        allowed = np.full(usual.shape[1], _MOST_CHANGE if runs > 2 else _MOST_CREEP)
+        allowed[[0, 1 + _LOADS]] = most_change
+        return bool((np.abs(found - usual) <= allowed * usual).all())
 
     def _means(self, waves: Sequence[int]) -> dict[Program, Array]:
         times: dict[Program, list[Array]] = defaultdict(list)
@@ -92,14 +103,19 @@ class Steadiness:
         odd = len(later) - sum(low <= self._loads[wave] <= high for wave in like)
         if not like or odd > _ODD_SHARE * len(self._programs):
             return None
-        excess = (self._loads - self._loads[steady].max()).clip(0)
+        excess = (self._fetches - self._fetches[steady].max()).clip(0)
         self._coldness = (excess / max(excess[0], _LIKE_LOAD)).clip(0, 1) * (excess[0] > _LIKE_LOAD)
         self._usual = self._means(steady)
         self._opening = self._means([0])
-        return like
+        # A core that ends early leaves its bandwidth to the others, which the estimate does not know.
+        totals_ps = np.array([self.estimate(like, core).sum(0) for core in range(len(self._programs[0]))])
+        longest = totals_ps[totals_ps[:, 0].argmax()]
+        competes = longest[1 + _LOADS] > longest[1 + _CUBE] or not longest[1 + _CUBE]
+        imbalance = (1 - totals_ps[:, 0].mean() / longest[0]) * len(like) / len(self._programs)
+        return None if competes and imbalance > _MOST_IMBALANCE else like
 
     def estimate(self, waves: Sequence[int], core: int) -> Array:
-        """A wave that loads HBM more than usual is so much more like the first, which found nothing in L2."""
+        """A wave that fetches more than usual is so much more like the first, which found nothing in L2."""
         programs = [self._programs[wave][core] for wave in waves]
         usual = np.array([self._usual[program] for program in programs])
         cold = np.array([self._opening.get(program, self._usual[program]) for program in programs])

@@ -23,6 +23,7 @@ class Traffic:
     ) -> None:
         self.hbm_bytes: list[list[int]] = []  # By wave and core.
         self.miss_shares: list[float] = []  # By wave: HBM's bytes for each byte that is asked for.
+        self.fetch_shares: list[float] = []  # The same without what is written back.
         self._hardware = hardware
         self._tasks = tasks
         self._tensors = tensors
@@ -36,16 +37,19 @@ class Traffic:
         """Ask L2 for all waves up to this one."""
         look_up = self._hardware.memory_system.look_up
         for turn in range(len(self._answers), wave + 1):
-            answers, asked_bytes = [], 0
+            answers, asked_bytes, fetched_bytes = [], 0, 0.0
             for core, task in enumerate(self._tasks):
                 if turn < len(task.instances):
                     askers, nbytes = self._asking(task.instances[turn][0].program)
                     blocks = self.blocks(core, turn)
                     answers.append([look_up(each, *blocks[each.slot]) for each in askers])
                     asked_bytes += nbytes
+                    for each, (lookup, _) in zip(askers, answers[-1], strict=True):
+                        fetched_bytes += lookup.fetched * each.region_bytes
             self._answers.append(answers)
             self.hbm_bytes.append([sum([nbytes for _, nbytes in own]) for own in answers])
             self.miss_shares.append(sum(self.hbm_bytes[-1]) / max(1, asked_bytes))
+            self.fetch_shares.append(fetched_bytes / max(1, asked_bytes))
 
     def blocks(self, core: int, wave: int, turn: int | None = None) -> dict[int, Located]:
         """`turn` is its place on the core, if that is not its wave."""

@@ -1,0 +1,9 @@
+version: 1
+chip: chip.yaml
+params: {n: 64}
+tensors:
+  x: {shape: [n, 64], dtype: fp16, init: rand}
+  y: {shape: [n, 64], dtype: fp16}
+steps:
+  - {op: relu, in: [x], out: [y]}
+sweep: {n: [16, 32]}
