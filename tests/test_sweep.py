@@ -72,7 +72,8 @@ def scheduler(tmp_path_factory):
 
         with distributed.Client(scheduler_file=folder / "address.json", timeout=60, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=60)
-            yield client.scheduler.address
+            address = client.scheduler.address
+        yield address
     finally:
         for process in processes:
             os.killpg(process.pid, signal.SIGKILL)
