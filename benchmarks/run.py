@@ -72,7 +72,7 @@ def rows() -> Iterator[Row]:
     yield within("`--help`", "--help", 0.15, math.inf)
     few, many = (command_cost(f"{REPEATS}{count}", repeats=1) for count in (1000, 10_000))
     times, more_mib = many.cpu_s / few.cpu_s, many.peak_mib - few.peak_mib
-    beside = f"against 1,000: {times:.1f} times the time, {more_mib:+.0f} MiB"
+    beside = f"against 1,000: {times:.1f} times the time, {more_mib:+z.0f} MiB"
     yield Row("10,000 repeats, `--no-trace`", many, beside, "12 times, flat memory", times <= 12 and more_mib < 5)
     for case, arguments in (("`--full` matmul", f"{matmul(4096)} --no-data --full"), ("MoE run", MOE)):
         cost = plots_cost(arguments)
