@@ -142,7 +142,7 @@ def test_a_scenario_bound_by_one_thing_gets_that_verdict_and_gains_most_from_it(
         path.write_text(path.read_text().replace("op: OP", "kernel: 'k.py:chain'").replace("fp16", "fp32"))
     else:
         path = one_step(write, **arguments)
-    result = cannsim_perf.run(path, data=False, what_if=True, jobs=1)
+    result = cannsim_perf.run(path, data=False, what_if=True)
     assert result.bound == bound and result.verdict.startswith(f"{bound}-bound: ")
     assert result.what_if[0].resource == best and 0.1 < result.what_if[0].gain <= 0.5
     assert [each.gain for each in result.what_if] == sorted((each.gain for each in result.what_if), reverse=True)

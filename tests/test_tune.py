@@ -72,7 +72,7 @@ def test_a_kernels_tile_param_and_its_list_of_sizes(write):
         tensors: {x: {shape: [128, 256], dtype: fp32, init: rand}, y: {shape: [128, 256], dtype: fp32}}
         steps: [{kernel: "k.py:double", in: [x], out: [y], with: {tile: [4, 64]}}]
     """)  # fmt: skip
-    tuning = cannsim_perf.tune(path)
+    tuning = cannsim_perf.tune(path, budget=24)
     assert list(tuning.settings) == ["steps.double.tile"] and tuning.kernel_us["best"] < tuning.kernel_us["given"]
 
 
