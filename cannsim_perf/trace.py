@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 PS_PER_US = 1_000_000
 PIPES = ("M", "V", "S", "MTE1", "MTE2", "MTE3", "FIX")
+FOLDED = "folded"  # The name of an event that sums the busy time of many.
 NOBODY = -1
 
 
@@ -59,6 +60,9 @@ class Track:
         self.cause.append(cause)
         self.label.append(label)
         self.task.append(task)
+
+    def busy_ps(self) -> int:
+        return sum(self.end_ps) - sum(self.start_ps)
 
     def clear(self) -> None:
         for each in (self.start_ps, self.end_ps, self.wait_ps, self.cause, self.label, self.task):

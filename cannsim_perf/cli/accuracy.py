@@ -46,7 +46,7 @@ def predict(
     read = read_table(table, load_chip(chip) if chip else None, method)
     if output and out:
         raise InputError("-o and --out are both given; -o names the file, --out only its folder")
-    output = output or (out or Path("reports", "runs", table.stem)) / "predicted.csv"
+    output = output or (out or arg.RUNS / table.stem) / "predicted.csv"
     study.check_output(output, table)
     prediction = study.predict(read, figures, jobs, full)
     written = study.write(prediction, output, not no_plots)

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+RUNS = Path("reports", "runs")  # Holds the default --out folders.
+
 
 def at_home(path: Path | None) -> Path | None:
     """A shell leaves the tilde of `--out=~/x` as it is."""
@@ -38,7 +40,7 @@ WhatIf = Annotated[bool, typer.Option("--what-if", help="Run again with each res
 def default_out(scenario: str) -> Path:
     from cannsim_perf.scenario.catalog import locate
 
-    return Path("reports", "runs", locate(scenario)[1])
+    return RUNS / locate(scenario)[1]
 
 
 def parse_settings(given: list[str] | None) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -139,7 +138,7 @@ def execute(
     from cannsim_perf.study.programs import program_name
 
     asked = variant.Variant(program, module, arg.parse_settings(settings), not no_data, full, not no_trace)
-    out = out or Path("reports", "runs", program_name(program[0], module))
+    out = out or arg.RUNS / program_name(program[0], module)
     result, ending = variant.execute(asked, out, not no_plots, json, what_if)
     # Standard output is the program's own.
     with redirect_stdout(sys.stdout if json else sys.stderr):

@@ -21,7 +21,7 @@ def report(error: Exception) -> int:
         return 2
     # If the user's own Python raised, start the traceback at their code.
     shown = traceback.TracebackException.from_exception(error)
-    if error.__cause__ is not None and isinstance(error.__cause__, Fault):
+    if isinstance(error.__cause__, Fault):
         report(error.__cause__)
         shown.__cause__ = None
     ours = (*_PACKAGES, os.path.dirname(sys.modules["typer"].__path__[0]), os.path.dirname(os.__file__), "<frozen")

@@ -3,7 +3,6 @@
 import itertools
 import json as json_format
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -64,7 +63,7 @@ def hccl_test(
             )
             print(columns if rows else f"{_HEADER}\n{columns}", flush=True)
         rows.append(row)
-    written = study.write(rows, request, out or Path("reports", "runs", "hccl-test"), not no_plots)
+    written = study.write(rows, request, out or arg.RUNS / "hccl-test", not no_plots)
     if json:
         print(json_format.dumps({"format": 1, "rows": [row._asdict() for row in rows]}, indent=2))
     else:

@@ -14,6 +14,7 @@ from cannsim_perf.comm.lockstep import Lockstep
 from cannsim_perf.comm.schedule import STAGE, Round
 from cannsim_perf.comm.selection import Choice
 from cannsim_perf.device.device import World
+from cannsim_perf.trace import FOLDED
 from hwmodels.chip import Chip
 from hwmodels.cores import POISON_BYTE
 from hwmodels.engine import Steps
@@ -137,7 +138,7 @@ class FoldedExecution(Execution):
                 np.minimum.at(since_ps, shape.leaving, starts_ps)
                 np.maximum.at(longest_ps, shape.leaving, ends_ps - starts_ps)
                 busy_ps += longest_ps
-            label = world.trace.label("folded", "link", f"{last - first} rounds")
+            label = world.trace.label(FOLDED, "link", f"{last - first} rounds")
             for at in np.flatnonzero(busy_ps[:-1]).tolist():
                 link = times.resources[at]
                 assert isinstance(link, Link)

@@ -22,7 +22,7 @@ def _line() -> Iterator[Callable[[Callable[[], str]], None]]:
     def show(text: Callable[[], str]) -> None:
         nonlocal due, width
         if (now := time.monotonic()) >= due:
-            due, line = now + (_TERMINAL_EVERY_S if terminal else _LOG_EVERY_S), _printable(text())
+            due, line = now + (_TERMINAL_EVERY_S if terminal else _LOG_EVERY_S), printable(text())
             width = max(width, len(line))
             print(f"\r{line:{width}}" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
 
@@ -48,7 +48,7 @@ def progress_line(title: str) -> Iterator[Callable[[int, int, int], None]]:
 @contextmanager
 def notice_if_slow(text: str) -> Iterator[None]:
     """Around work that cannot report how far it is."""
-    timer = threading.Timer(_FIRST_S, lambda: print(_printable(text), file=sys.stderr, flush=True))
+    timer = threading.Timer(_FIRST_S, lambda: print(printable(text), file=sys.stderr, flush=True))
     timer.start()
     try:
         yield
@@ -57,7 +57,7 @@ def notice_if_slow(text: str) -> Iterator[None]:
         timer.join()
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(each if each.isprintable() else "?" for each in text)
 
 

@@ -1,7 +1,6 @@
 """The colours and names of the kinds of event, which the pictures and the page share."""
 
 WAIT = "waits for a flag"
-FOLDED = "folded"
 # By kind of event: its entry in the legend and its colour. The pipes' colours suit colour-blind readers.
 STYLES = {
     "call": ("host call", "#7f7f7f"),

@@ -91,7 +91,7 @@ class Ledger:
         """Of a host, only its calls count, from the first submission to the last completion."""
         trace, before_ps = self._world.trace, self._dropped_ps[track.number]
         if track.group != "host":
-            return before_ps + sum(track.end_ps) - sum(track.start_ps)
+            return before_ps + track.busy_ps()
         return before_ps + sum(
             max(0, min(end, self._last_end_ps) - max(start, trace.origin_ps))
             for start, end, label in zip(track.start_ps, track.end_ps, track.label, strict=True)

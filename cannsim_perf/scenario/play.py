@@ -172,3 +172,7 @@ class Player:
 
 def _fill(region: Region, tensor: TensorSpec, init: Init, scenario: Scenario, rank: int) -> None:
     fill(region.array(), tensor, init, scenario.folder, scenario.options.seed, rank)
+
+
+def timing_only(scenario: Scenario, full: bool) -> Player:
+    return Player(scenario, data=False, verify=False, full=full, trace=False)

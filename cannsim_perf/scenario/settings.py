@@ -1,6 +1,6 @@
 """Applies `--set KEY=VALUE` to what a scenario's file says."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +40,11 @@ def mapping(given: Any, what: str) -> dict[str, Any]:
     if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
         raise InputError(f"{what}: found {given!r}, needs a dict such as {{'k': {[16, 32] if what == 'vary' else 16}}}")
     return dict(given or {})
+
+
+def check_not_set(varied: Iterable[str], settings: Mapping[str, Any]) -> None:
+    for key in sorted(settings.keys() & varied):
+        raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
 
 
 def check_key(key: str, params: list[str]) -> None:

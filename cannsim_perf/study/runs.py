@@ -14,11 +14,11 @@ from cannsim_perf.result import Comparison, Result, variant_name
 from cannsim_perf.scenario.inits import init_files
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.model import Scenario
-from cannsim_perf.scenario.play import Player
+from cannsim_perf.scenario.play import Player, timing_only
 from cannsim_perf.scenario.ranges import expand
 from cannsim_perf.scenario.reuse import Reuse
 from cannsim_perf.scenario.schema import Options
-from cannsim_perf.scenario.settings import mapping
+from cannsim_perf.scenario.settings import check_not_set, mapping
 from cannsim_perf.study.what_if import Rerun, rank_gains, rerun_of
 
 PathLike = str | os.PathLike[str]
@@ -85,8 +85,7 @@ def compare(
     if not 2 <= len(choices := expand(key, given)) <= _MOST_VARIANTS:
         needs = "at least two values" if len(choices) < 2 else f"at most {_MOST_VARIANTS} values; `sweep` takes more"
         raise InputError(f"{key}: found {len(choices)} to compare, needs {needs}")
-    if key in (settings := mapping(settings, "settings")):
-        raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
+    check_not_set(vary, settings := mapping(settings, "settings"))
     each_settings = [{**settings, key: choice} for choice in choices]
     _check_saving(out, data, save_outputs)
     if os.fspath(scenario).lower().endswith(".py"):
@@ -134,7 +133,7 @@ def _check_saving(out: PathLike | None, data: bool, save_outputs: bool) -> None:
 def _is_steered(scenario: Scenario, full: bool, result: Result) -> bool:
     """Whether its time depends on computed data, as that of a routing may."""
     try:
-        return Player(scenario, False, False, full, trace=False).play().latency_us != result.latency_us
+        return timing_only(scenario, full).play().latency_us != result.latency_us
     except InputError:
         return True
 

@@ -22,6 +22,7 @@ from cannsim_perf.device.instances import Issuer, Located
 from cannsim_perf.device.program import Linked, Program, Task
 from cannsim_perf.device.usage import Usage
 from cannsim_perf.dtypes import Array
+from cannsim_perf.trace import FOLDED
 from hwmodels.cores import Core
 from hwmodels.engine import Steps
 
@@ -154,7 +155,7 @@ class LongPhase:
         for first, last, sums_ps in zip(cuts, cuts[1:], np.add.reduceat(busy_ps, cuts[:-1]).tolist(), strict=False):
             for number, lane in executor.lanes.items():
                 if length_ps := min(round(sums_ps[number]), edges_ps[last] - edges_ps[first]):
-                    label = self._world.trace.label("folded", lane.pipe.name, f"{last - first} tiles")
+                    label = self._world.trace.label(FOLDED, lane.pipe.name, f"{last - first} tiles")
                     lane.track.add(edges_ps[first], edges_ps[first] + length_ps, label, self._usage.task)
                     self._usage.busy_ps[lane.pipe.name] += length_ps
 

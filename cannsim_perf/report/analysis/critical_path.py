@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from cannsim_perf.report.analysis.index import ByTask, Event, latest_on, link_spans
-from cannsim_perf.trace import NOBODY, Segment, TaskRecord, Trace, Track
+from cannsim_perf.trace import FOLDED, NOBODY, Segment, TaskRecord, Trace, Track
 
 HOST, STREAM, START, ENGINE = "host calls", "stream gaps", "kernel starts and barriers", "collective engines"
 FLAGS, LINKS, HOST_LINK, COPIES, STORE = "flags", "links", "host link", "device copies", "FIX to GM"
@@ -150,7 +150,7 @@ class _Walk:
             return self._before_aicpu(task, label.name == "complete")
         cause = self._cause(event)
         self._spend(event.start_ps, cause, track.number)
-        if label.name == "folded" and (before := latest_on(self._of_core[track.rank, track.core], self._now_ps)):
+        if label.name == FOLDED and (before := latest_on(self._of_core[track.rank, track.core], self._now_ps)):
             self._spend(before.end_ps, cause, track.number)
             return partial(self._at, before)
         if wait_ps := track.wait_ps[at]:

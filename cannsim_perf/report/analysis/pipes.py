@@ -7,7 +7,7 @@ import numpy as np
 from cannsim_perf.dtypes import Array
 from cannsim_perf.report.analysis.index import joined
 from cannsim_perf.result import PipeTime
-from cannsim_perf.trace import NOBODY, PS_PER_US, Trace, Track, pipe_kind
+from cannsim_perf.trace import FOLDED, NOBODY, PS_PER_US, Trace, Track, pipe_kind
 
 
 def pipe_times(trace: Trace) -> list[PipeTime]:
@@ -16,7 +16,7 @@ def pipe_times(trace: Trace) -> list[PipeTime]:
     for track in trace.ordered_tracks():
         if track.core is not None:
             kinds.setdefault(pipe_kind(track), []).append(track)
-    folded = np.array([label.name == "folded" for label in trace.labels], bool)
+    folded = np.array([label.name == FOLDED for label in trace.labels], bool)
     return [_pipe_time(trace, name, tracks, folded) for name, tracks in kinds.items()]
 
 

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
 from cannsim_perf.report.folder import MAKER
+from cannsim_perf.report.progress import printable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _CHINESE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Microsoft YaHei", "PingFang SC", "WenQuanYi Zen Hei")
@@ -35,7 +36,7 @@ def drawing() -> Iterator[None]:
 
 def shortened(name: str, most: int = 32) -> str:
     """For a label. A legend would drop one that starts with an underscore, and SVG has no control characters."""
-    name = "".join(each if each.isprintable() else "?" for each in name)
+    name = printable(name)
     return " " * name.startswith("_") + (name if len(name) <= most else name[: most - 3] + "...")
 
 

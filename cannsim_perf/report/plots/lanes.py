@@ -12,8 +12,8 @@ from matplotlib.colors import to_rgb
 from cannsim_perf.dtypes import Array
 from cannsim_perf.report.analysis.index import busy_until
 from cannsim_perf.report.plots.figures import shortened
-from cannsim_perf.report.styles import FOLDED, STYLES, WAIT
-from cannsim_perf.trace import PS_PER_US, Trace, Track, column
+from cannsim_perf.report.styles import STYLES, WAIT
+from cannsim_perf.trace import FOLDED, PS_PER_US, Trace, Track, column
 
 WIDTH_PX = 1300  # Of the axes.
 _HATCH: dict[str, Any] = {"facecolor": "none", "edgecolor": "#00000060", "linewidth": 0, "hatch": "//"}

@@ -11,9 +11,9 @@ from matplotlib.patches import Patch
 from cannsim_perf.errors import InputError
 from cannsim_perf.report.plots.figures import drawing, shortened
 from cannsim_perf.report.plots.lanes import WIDTH_PX, Row, draw_rows
-from cannsim_perf.report.styles import FOLDED, STYLES
+from cannsim_perf.report.styles import STYLES
 from cannsim_perf.result import Comparison, Result, variant_name
-from cannsim_perf.trace import PS_PER_US, Trace, Track, lane_name, pipe_kind
+from cannsim_perf.trace import FOLDED, PS_PER_US, Trace, Track, lane_name, pipe_kind
 
 _DPI = 100
 _ROW_PX, _THIN_ROW_PX, _THIN_GROUP_PX = 17, 3, 14
@@ -198,7 +198,7 @@ def _cores(trace: Trace) -> list[list[Track]]:
 
 
 def _busy_ps(tracks: list[Track]) -> int:
-    return sum(sum(track.end_ps) - sum(track.start_ps) for track in tracks)
+    return sum(track.busy_ps() for track in tracks)
 
 
 def _pipes(cores: list[list[Track]]) -> list[Row]:

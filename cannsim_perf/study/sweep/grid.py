@@ -15,7 +15,7 @@ from cannsim_perf.result import Sweep, setting_text
 from cannsim_perf.scenario import catalog, schema
 from cannsim_perf.scenario.load import read_scenario
 from cannsim_perf.scenario.ranges import MAX_POINTS, expand
-from cannsim_perf.scenario.settings import check_key, mapping, plain_value
+from cannsim_perf.scenario.settings import check_key, check_not_set, mapping, plain_value
 from cannsim_perf.study import pool
 from cannsim_perf.study.sweep.inputs import unchanged
 from cannsim_perf.study.sweep.point import COLUMNS, METRICS, Answer, Effort, Point, Store, failed, simulate
@@ -88,8 +88,7 @@ def sweep(
 def _grid(path: Path, settings: Mapping[str, Any], vary: Mapping[str, Any]) -> dict[str, list[Any]]:
     document = read_scenario(path)
     file = schema.parse(document)
-    for key in sorted(settings.keys() & vary.keys()):
-        raise InputError(f"{key} is both set and varied; drop the setting, or vary another key")
+    check_not_set(vary, settings)
     for key in settings:
         check_key(key, list(file.params))
     grid = {}

@@ -14,7 +14,7 @@ from cannsim_perf.report.progress import count_line
 from cannsim_perf.result import setting_text
 from cannsim_perf.scenario.load import load_scenario
 from cannsim_perf.scenario.model import Scenario
-from cannsim_perf.scenario.play import Player
+from cannsim_perf.scenario.play import timing_only
 from cannsim_perf.scenario.settings import plain_value
 from cannsim_perf.study import pool
 from cannsim_perf.study.failures import reason_of
@@ -146,10 +146,6 @@ def _groups(knobs: list[Knob]) -> list[list[Knob]]:
 
 def shapes_of(scenario: Scenario) -> dict[str, tuple[int, ...]]:
     return {name: tensor.shape for name, tensor in scenario.tensors.items()}
-
-
-def timing_only(scenario: Scenario, full: bool) -> Player:
-    return Player(scenario, data=False, verify=False, full=full, trace=False)
 
 
 def _try(job: Job) -> Trial:
